@@ -1,0 +1,1 @@
+//! Freshet's streaming plans, operators and state.

@@ -1,0 +1,1 @@
+//! A streaming SQL database on Apache DataFusion.

@@ -1,0 +1,1 @@
+//! Freshet's commit log, topics and catalog records.

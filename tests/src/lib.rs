@@ -1,0 +1,1 @@
+//! Freshet's end-to-end tests.
