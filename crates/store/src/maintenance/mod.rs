@@ -1,0 +1,230 @@
+//! Upkeep: retention, flushes, merges, snapshots and the removal of files.
+
+mod retention;
+mod rewrite;
+
+use std::collections::HashSet;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{self, BoxFuture};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::runtime::Runtime;
+
+use crate::catalog::{Retention, Upkeep};
+use crate::committer::Committer;
+use crate::segment::{SegmentId, Uncommitted};
+use crate::topic::{Cut, Piece};
+use crate::{Error, LogDevice, Result, StoreOptions, Topic, TopicId, log};
+
+/// A tail below this size goes into a snapshot as it is, instead of making a tiny segment.
+const SNAPSHOT_TAIL_BYTES: u64 = 64 << 10;
+
+/// Rows expire in batches at least this many nanoseconds apart.
+const EXPIRY_INTERVAL: i64 = 1_000_000_000;
+
+/// After a failure: the pause before any new pass, and the longest wait for one.
+const FAILURE_PAUSE: Duration = Duration::from_millis(50);
+const RETRY_AFTER: Duration = Duration::from_secs(5);
+
+/// Whether a topic that has just changed needs upkeep.
+pub(crate) fn is_due(topic: &Topic, options: &StoreOptions) -> bool {
+    topic.tail_bytes >= options.flush_bytes
+        || topic.small_segments >= rewrite::MERGE_FAN_IN
+        || (topic.spec().retention_bytes).is_some_and(|cap| topic.stored_bytes() > cap)
+}
+
+pub(crate) fn are_tails_crowded(tail_bytes: u64, options: &StoreOptions) -> bool {
+    tail_bytes > options.max_tail_bytes / 2
+}
+
+/// What one pass leaves for the next. Its lock keeps passes apart, so the pieces that a pass has
+/// planned with can change only by appends and drops.
+pub(crate) struct Progress {
+    /// Present until the orphans of earlier epochs have been swept.
+    live_at_open: Option<HashSet<SegmentId>>,
+    /// A snapshot was begun but not stored.
+    snapshot_owed: bool,
+    next_expiry: Option<i64>,
+}
+
+pub(crate) struct Maintenance {
+    committer: Arc<Committer>,
+    device: Arc<dyn LogDevice>,
+    progress: Mutex<Progress>,
+}
+
+impl Maintenance {
+    pub fn new(committer: Arc<Committer>, device: Arc<dyn LogDevice>) -> Self {
+        let progress = Progress {
+            live_at_open: Some(committer.catalog.read().live_segments()),
+            snapshot_owed: false,
+            next_expiry: None,
+        };
+        Self {
+            committer,
+            device,
+            progress: Mutex::new(progress),
+        }
+    }
+
+    /// The work of the maintenance thread. `timers` is only ever used for sleeping.
+    pub fn run(&self, timers: &Runtime) {
+        loop {
+            let alarm: BoxFuture<()> = match self.pass(false) {
+                Ok(Some(expiry)) => self.committer.clock.sleep_until(expiry),
+                Ok(None) => future::pending().boxed(),
+                Err(Error::Closed | Error::WritesStopped { .. }) => return,
+                Err(error) => {
+                    tracing::warn!(%error, "storage maintenance failed and will be retried");
+                    std::thread::sleep(FAILURE_PAUSE);
+                    async { tokio::time::sleep(RETRY_AFTER).await }.boxed()
+                }
+            };
+            let woken = pin!(self.committer.segments.upkeep.notified());
+            timers.block_on(future::select(woken, alarm));
+        }
+    }
+
+    /// Waits for a pass under way, and holds off others.
+    pub fn pause(&self) -> MutexGuard<'_, Progress> {
+        self.progress.lock()
+    }
+
+    /// Does what is due, or with `everything` all that can be done. Returns when rows next expire.
+    ///
+    /// One step's failure does not hold up the others; the first is reported at the end.
+    pub fn pass(&self, everything: bool) -> Result<Option<i64>> {
+        let mut progress = self.progress.lock();
+        let Committer {
+            catalog,
+            segments,
+            options,
+            ..
+        } = &*self.committer;
+        self.committer.check_open()?;
+        segments.objects.check_writable()?;
+
+        let snapshot = everything || progress.snapshot_owed || self.committer.wants_snapshot();
+        let flush_from = if everything || are_tails_crowded(catalog.read().tail_bytes, options) {
+            1
+        } else if snapshot {
+            SNAPSHOT_TAIL_BYTES.min(options.flush_bytes)
+        } else {
+            options.flush_bytes
+        };
+        let topics: Vec<_> = catalog.read().topics.keys().copied().collect();
+
+        let mut outcome = Ok(());
+        progress.next_expiry = None;
+        for &topic in &topics {
+            outcome = outcome.and(self.enforce_cap(topic));
+            outcome = outcome.and(self.expire(topic, &mut progress));
+        }
+        for &topic in &topics {
+            outcome = outcome.and(self.rewrite(topic, |topic| {
+                let due = everything || topic.tail_bytes >= flush_from;
+                due.then(|| rewrite::plan_flush(topic))
+            }));
+            outcome = outcome.and(self.rewrite(topic, |topic| {
+                let due = snapshot || topic.small_segments >= rewrite::MERGE_FAN_IN;
+                due.then(|| rewrite::plan_merge(topic))
+            }));
+        }
+        if snapshot {
+            outcome = outcome.and(self.snapshot(&mut progress));
+        }
+        outcome = outcome.and(self.sweep(&mut progress));
+        outcome.and(segments.delete_discarded())?;
+        Ok(progress.next_expiry)
+    }
+
+    fn topic(&self, topic: TopicId) -> Option<Arc<Topic>> {
+        self.committer.catalog.read().topic(topic).cloned()
+    }
+
+    fn enforce_cap(&self, topic: TopicId) -> Result<()> {
+        if let Some(topic) = self.topic(topic)
+            && let Some(cap) = topic.spec().retention_bytes
+        {
+            let cut = retention::by_size(&topic, cap)?;
+            self.trim(&topic, Retention::Bytes(cap), cut)?;
+        }
+        Ok(())
+    }
+
+    fn expire(&self, topic: TopicId, progress: &mut Progress) -> Result<()> {
+        let catalog = self.committer.catalog.read();
+        let subject = catalog.topics.get(&topic).and_then(|state| {
+            let period = state.topic.spec().retention_period?;
+            Some((state.topic.clone(), period, state.held_from()))
+        });
+        drop(catalog);
+        let Some((topic, period, held_from)) = subject else {
+            return Ok(());
+        };
+        let now = self.committer.clock.now();
+        let (cut, mut expiry) = retention::by_age(&topic, period, &held_from, now)?;
+        if let Some(cut) = &cut {
+            // An append made since the plan saw a topic that was not empty, and woke nobody.
+            let emptied = cut.first_extent == topic.head.extents.end;
+            let soonest = now.saturating_add(EXPIRY_INTERVAL);
+            expiry = expiry.or(emptied.then_some(now)).map(|at| at.max(soonest));
+        }
+        progress.next_expiry = progress.next_expiry.into_iter().chain(expiry).min();
+        self.trim(&topic, Retention::Period(period), cut)
+    }
+
+    fn trim(&self, topic: &Topic, rule: Retention, cut: Option<Cut>) -> Result<()> {
+        let Some(cut) = cut else { return Ok(()) };
+        self.committer.commit_upkeep(Upkeep::Trim {
+            topic: topic.id(),
+            created: topic.head.created,
+            rule,
+            cut,
+        })
+    }
+
+    fn rewrite(
+        &self,
+        topic: TopicId,
+        plan: impl FnOnce(&Topic) -> Option<Vec<Vec<Arc<Piece>>>>,
+    ) -> Result<()> {
+        let Some(topic) = self.topic(topic) else {
+            return Ok(());
+        };
+        for run in plan(&topic).unwrap_or_default() {
+            self.committer.check_open()?;
+            let mut uncommitted = Uncommitted::new(topic.segments.clone());
+            let piece = rewrite::rewrite(&topic, &run, uncommitted.add())?;
+            uncommitted.keep();
+            self.committer.commit_upkeep(Upkeep::Replace {
+                topic: topic.id(),
+                created: topic.head.created,
+                piece: Box::new(piece),
+            })?;
+        }
+        Ok(())
+    }
+
+    fn snapshot(&self, progress: &mut Progress) -> Result<()> {
+        self.committer.check_open()?;
+        progress.snapshot_owed = true;
+        let snapshot = self.committer.begin_snapshot()?;
+        let size = snapshot.save(&self.committer.segments.objects)?;
+        progress.snapshot_owed = false;
+        self.committer.snapshot_bytes.store(size, Ordering::Relaxed);
+        log::remove_before(&*self.device, snapshot.log_file)
+    }
+
+    fn sweep(&self, progress: &mut Progress) -> Result<()> {
+        if let Some(live) = &progress.live_at_open {
+            self.committer.segments.discard_orphans(live)?;
+            progress.live_at_open = None;
+        }
+        Ok(())
+    }
+}
