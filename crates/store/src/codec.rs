@@ -6,10 +6,12 @@
 
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array, make_array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, GenericByteViewArray, RecordBatch, UInt32Array, make_array,
+};
 use arrow::buffer::Buffer;
 use arrow::compute::{cast, take};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{ByteViewType, DataType, Field, Schema, SchemaRef};
 use arrow::ipc::reader::{FileDecoder, StreamReader};
 use arrow::ipc::writer::{IpcWriteOptions, StreamEncoder, StreamWriter};
 use arrow::ipc::{Block, MessageHeader, MetadataVersion, root_as_message};
@@ -151,20 +153,9 @@ impl AsRef<[u8]> for SharedBuffer {
 pub(crate) fn compact(array: &ArrayRef) -> Result<ArrayRef> {
     use DataType::*;
     let shares = |data_type: &_| matches!(data_type, Utf8View | BinaryView | Dictionary(..));
-    let held = |buffers: &[Buffer]| buffers.iter().map(Buffer::len).sum::<usize>();
     Ok(match array.data_type() {
-        Utf8View => match array.as_string_view() {
-            views if held(views.data_buffers()) > views.total_buffer_bytes_used() => {
-                Arc::new(views.gc())
-            }
-            _ => array.clone(),
-        },
-        BinaryView => match array.as_binary_view() {
-            views if held(views.data_buffers()) > views.total_buffer_bytes_used() => {
-                Arc::new(views.gc())
-            }
-            _ => array.clone(),
-        },
+        Utf8View => compact_views(array.as_string_view()),
+        BinaryView => compact_views(array.as_binary_view()),
         Dictionary(_, values) if array.as_any_dictionary().values().len() > array.len() => {
             // Arrow cannot rebuild a dictionary of every type; those stay as they are.
             let rebuilt = cast(array, values).and_then(|plain| cast(&plain, array.data_type()));
@@ -183,6 +174,18 @@ pub(crate) fn compact(array: &ArrayRef) -> Result<ArrayRef> {
         }
         _ => array.clone(),
     })
+}
+
+fn compact_views<T: ByteViewType>(views: &GenericByteViewArray<T>) -> ArrayRef {
+    // Joining many small batches leaves a buffer for each, and every reader would pay for them.
+    const MOST_BUFFERS: usize = 16;
+    let buffers = views.data_buffers();
+    let held: usize = buffers.iter().map(Buffer::len).sum();
+    if buffers.len() > MOST_BUFFERS || held > views.total_buffer_bytes_used() {
+        Arc::new(views.gc())
+    } else {
+        Arc::new(views.clone())
+    }
 }
 
 /// Whether `data_type` or any type within it is `wanted`.

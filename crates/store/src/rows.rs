@@ -1,4 +1,5 @@
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayRef, AsArray, Int64Array, OffsetSizeTrait, RecordBatch, RecordBatchOptions,
@@ -7,7 +8,7 @@ use arrow::array::{
 use arrow::compute::{concat, concat_batches, take, take_record_batch};
 use arrow::datatypes::{DataType, SchemaRef};
 
-use crate::Result;
+use crate::{Result, codec};
 
 /// Rows on their way into or out of a topic.
 #[derive(Clone, Debug, PartialEq)]
@@ -47,6 +48,17 @@ impl Rows {
         })
     }
 
+    /// The same rows, without the text and dictionary values of others that they keep alive.
+    pub(crate) fn compact(self) -> Result<Self> {
+        let columns = self.batch.columns().iter().map(codec::compact);
+        let batch = batch_of(
+            self.batch.schema_ref(),
+            columns.collect::<Result<_>>()?,
+            self.len(),
+        )?;
+        Ok(Self { batch, ..self })
+    }
+
     /// Joins `parts`, without copying if there is only one.
     pub(crate) fn concat(schema: &SchemaRef, mut parts: Vec<Self>) -> Result<Self> {
         if parts.len() == 1 {
@@ -66,7 +78,7 @@ impl Rows {
 
     /// The visible columns, then the lag if there is one.
     pub(crate) fn stored_columns(&self) -> Vec<ArrayRef> {
-        let lag = self.lag.clone().map(|lag| std::sync::Arc::new(lag) as _);
+        let lag = self.lag.clone().map(|lag| Arc::new(lag) as _);
         self.batch.columns().iter().cloned().chain(lag).collect()
     }
 

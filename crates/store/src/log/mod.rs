@@ -84,7 +84,11 @@ impl Log {
 
     /// Goes on in a new file and returns its number. The old file names its successor only once
     /// that exists, so a missing file is always noticed.
+    /// A file that is still empty is kept.
     pub fn roll(&mut self, now: i64) -> Result<u64> {
+        if self.end.offset == frame::FIRST_FRAME as u64 {
+            return Ok(self.end.file);
+        }
         let next = Self::create(self.device.clone(), self.end.file + 1, now)?;
         self.write(Frame::new(), frame::CONTINUED)?;
         *self = next;

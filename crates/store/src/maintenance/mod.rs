@@ -9,10 +9,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use futures::FutureExt;
-use futures::future::{self, BoxFuture};
+use futures::future::select;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::Runtime;
+use tokio::time::timeout;
 
 use crate::catalog::{Retention, Upkeep};
 use crate::committer::Committer;
@@ -26,9 +26,9 @@ const SNAPSHOT_TAIL_BYTES: u64 = 64 << 10;
 /// Rows expire in batches at least this many nanoseconds apart.
 const EXPIRY_INTERVAL: i64 = 1_000_000_000;
 
-/// After a failure: the pause before any new pass, and the longest wait for one.
-const FAILURE_PAUSE: Duration = Duration::from_millis(50);
-const RETRY_AFTER: Duration = Duration::from_secs(5);
+/// The pause after a failed pass doubles from the first of these to the second.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// Whether a topic that has just changed needs upkeep.
 pub(crate) fn is_due(topic: &Topic, options: &StoreOptions) -> bool {
@@ -73,19 +73,37 @@ impl Maintenance {
 
     /// The work of the maintenance thread. `timers` is only ever used for sleeping.
     pub fn run(&self, timers: &Runtime) {
+        let mut pause = SHORTEST_PAUSE;
         loop {
-            let alarm: BoxFuture<()> = match self.pass(false) {
-                Ok(Some(expiry)) => self.committer.clock.sleep_until(expiry),
-                Ok(None) => future::pending().boxed(),
+            match self.pass(false) {
+                Ok(expiry) => {
+                    pause = SHORTEST_PAUSE;
+                    timers.block_on(self.work_or(expiry));
+                }
                 Err(Error::Closed | Error::WritesStopped { .. }) => return,
                 Err(error) => {
-                    tracing::warn!(%error, "storage maintenance failed and will be retried");
-                    std::thread::sleep(FAILURE_PAUSE);
-                    async { tokio::time::sleep(RETRY_AFTER).await }.boxed()
+                    if pause == SHORTEST_PAUSE {
+                        tracing::warn!(%error, "storage maintenance failed and will be retried");
+                    }
+                    timers.block_on(async { timeout(pause, self.closing()).await.ok() });
+                    pause = LONGEST_PAUSE.min(2 * pause);
                 }
-            };
-            let woken = pin!(self.committer.segments.upkeep.notified());
-            timers.block_on(future::select(woken, alarm));
+            }
+        }
+    }
+
+    /// Resolves when there may be work, or at `expiry`.
+    async fn work_or(&self, expiry: Option<i64>) {
+        let woken = pin!(self.committer.segments.upkeep.notified());
+        match expiry {
+            Some(at) => drop(select(woken, self.committer.clock.sleep_until(at)).await),
+            None => woken.await,
+        }
+    }
+
+    async fn closing(&self) {
+        while self.committer.check_open().is_ok() {
+            self.work_or(None).await;
         }
     }
 

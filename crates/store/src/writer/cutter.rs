@@ -64,11 +64,13 @@ impl Cutter {
             {
                 self.flush(emit)?;
             }
-            self.pending.push(rows.slice(start..end));
-            self.pending_rows += count;
-            self.pending_bytes += bytes;
+            let part = rows.slice(start..end);
             if stands_alone {
-                self.flush(emit)?;
+                self.cut(part, emit)?;
+            } else {
+                self.pending.push(part.compact()?);
+                self.pending_rows += count;
+                self.pending_bytes += bytes;
             }
             start = end;
         }
@@ -82,6 +84,10 @@ impl Cutter {
         }
         (self.pending_rows, self.pending_bytes) = (0, 0);
         let round = Rows::concat(&self.spec.schema, std::mem::take(&mut self.pending))?;
+        self.cut(round, emit)
+    }
+
+    fn cut(&mut self, round: Rows, emit: &mut impl FnMut(Block) -> Result<()>) -> Result<()> {
         if self.spec.partitions == 1 {
             return emit(Block {
                 partition: 0,
