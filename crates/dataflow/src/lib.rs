@@ -1,1 +1,42 @@
-//! Freshet's streaming plans, operators and state.
+//! Freshet's streaming plans: their logical nodes, lowering, operators, state and checkpoints.
+//!
+//! ```text
+//! LogicalPlan ─► lower() ─► Dataflow ─► Executor::step() ─► Step (output + StepRecord)
+//!                                           └─► Executor::snapshot() ─► Checkpointer
+//! ```
+//!
+//! An [`Executor`] has no threads, clock or log of its own. Its caller supplies the time, commits
+//! each [`Step`] and decides when to checkpoint.
+
+mod arrays;
+mod checkpoint;
+mod chunk;
+mod error;
+mod exchange;
+mod executor;
+mod explain;
+mod ipc;
+pub mod logical;
+mod lower;
+mod operators;
+mod plan;
+mod progress;
+mod read;
+mod scheduler;
+mod windows;
+
+pub use checkpoint::{Checkpoint, Checkpointer};
+pub use chunk::Chunk;
+pub use error::{Error, Position, Result};
+pub use exchange::{Exchange, KEY_GROUPS, LocalExchange, Parcel, SerializedExchange};
+pub use executor::{
+    Environment, Executor, OnError, REJECTED_BYTES, Reason, Rejection, SinkOutput, Snapshot, Step,
+    TimeStatus,
+};
+pub use lower::{Output, check_watermark, lower};
+pub use operators::Target;
+pub use plan::{Dataflow, OperatorId};
+pub use progress::{Counters, Progress, SourceProgress, StepRecord};
+pub use read::{Decoding, METADATA_COLUMNS, Reader, TimeOptions, TopicRead, position_of};
+pub use scheduler::{Scheduler, SerialScheduler, WorkerPool};
+pub use windows::Windows;

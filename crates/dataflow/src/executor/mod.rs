@@ -1,0 +1,456 @@
+//! Runs a dataflow in numbered steps.
+//!
+//! A step's effect is a function of the operators' state and its [`StepRecord`]. So a query
+//! recovers by restoring a checkpoint and replaying the records committed after it.
+
+mod input;
+mod isolate;
+mod pipelines;
+mod reject;
+mod results;
+mod schedule;
+mod time;
+mod watermarks;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
+use freshetdb_store::{Frontier, Rows, Topic};
+use serde::{Deserialize, Serialize};
+
+use self::pipelines::{Pipelines, Produced};
+pub use self::reject::{REJECTED_BYTES, Reason, Rejection};
+use self::schedule::Morsel;
+pub use self::time::TimeStatus;
+use crate::checkpoint::OperatorSnapshot;
+use crate::error::{Error, Result};
+use crate::operators::aggregate::AggregateState;
+use crate::progress::{MorselRecord, Progress, StepRecord};
+use crate::scheduler::Tasks;
+use crate::{Dataflow, Exchange, Scheduler, Target, position_of};
+
+/// What an executor runs on.
+#[derive(Debug, Clone)]
+pub struct Environment {
+    /// The workers.
+    pub scheduler: Arc<dyn Scheduler>,
+    /// How rows move between them.
+    pub exchange: Arc<dyn Exchange>,
+    /// Where state is accounted for.
+    pub memory: Arc<dyn MemoryPool>,
+}
+
+/// What to do with a row that cannot be decoded or evaluated.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum OnError {
+    /// Stop before it.
+    #[default]
+    Suspend,
+    /// Set it aside and go on.
+    Quarantine,
+}
+
+/// A step's results, which the caller commits together.
+#[derive(Debug)]
+pub struct Step {
+    /// `None` if nothing was read and no watermark moved; there is then nothing to commit.
+    pub record: Option<StepRecord>,
+    /// One for each distinct target.
+    pub outputs: Vec<SinkOutput>,
+    /// Late and quarantined rows.
+    pub rejected: Vec<Rejection>,
+    /// Every commit up to this one has passed through in full, as far as the input has a bearing.
+    pub through: u64,
+    /// Whether another step would find work without any new input.
+    pub more: bool,
+}
+
+/// What a step has for one target.
+#[derive(Debug)]
+pub struct SinkOutput {
+    /// The target.
+    pub target: Target,
+    /// The rows, in order.
+    pub rows: Vec<Rows>,
+    /// The watermarks of all that the query will write there later.
+    pub frontier: Frontier,
+}
+
+/// A query's whole state after some step. Taking one copies no rows.
+#[derive(Debug)]
+pub struct Snapshot {
+    /// The position.
+    pub progress: Progress,
+    pub(crate) operators: Vec<OperatorSnapshot>,
+}
+
+impl From<Progress> for Snapshot {
+    /// A query that has no state yet.
+    fn from(progress: Progress) -> Self {
+        Self {
+            progress,
+            operators: Vec::new(),
+        }
+    }
+}
+
+/// A dataflow with its state. After an error, its state is undefined and it must be dropped.
+#[derive(Debug)]
+pub struct Executor {
+    flow: Arc<Dataflow>,
+    environment: Environment,
+    progress: Progress,
+    states: Vec<AggregateState>,
+    reservation: MemoryReservation,
+}
+
+impl Executor {
+    /// Starts from `snapshot`. `name` identifies the query in the memory pool.
+    pub fn try_new(
+        name: &str,
+        flow: Arc<Dataflow>,
+        environment: Environment,
+        snapshot: Snapshot,
+    ) -> Result<Self> {
+        let Snapshot {
+            mut progress,
+            mut operators,
+        } = snapshot;
+        let mismatch = |what: &str| {
+            Error::IncompatibleState(format!("it is for other {what} than the query now has"))
+        };
+        if !progress
+            .sources
+            .iter()
+            .map(|source| source.topic)
+            .eq(flow.inputs())
+        {
+            return Err(mismatch("topics"));
+        }
+        if progress.step > 0
+            && (progress.clocks.len() != flow.clocks.len()
+                || operators.len() != flow.operators.len())
+        {
+            return Err(mismatch("windows or watermarks"));
+        }
+        let mut states = Vec::new();
+        for aggregation in &flow.operators {
+            let stored = operators.iter().position(|stored| {
+                stored.id == aggregation.id && stored.schema == aggregation.run_schema
+            });
+            states.push(match stored {
+                Some(index) => operators.swap_remove(index).into_state(),
+                None if progress.step == 0 => AggregateState::default(),
+                None => return Err(mismatch("aggregates")),
+            });
+        }
+        let reservation = MemoryConsumer::new(name).register(&environment.memory);
+        progress
+            .clocks
+            .resize_with(flow.clocks.len(), Default::default);
+        let executor = Self {
+            flow,
+            environment,
+            progress,
+            states,
+            reservation,
+        };
+        executor.reservation.try_resize(executor.state_bytes())?;
+        Ok(executor)
+    }
+
+    /// The position after the last step.
+    pub fn progress(&self) -> &Progress {
+        &self.progress
+    }
+
+    /// The memory that operators hold.
+    pub fn state_bytes(&self) -> usize {
+        self.states.iter().map(AggregateState::bytes).sum()
+    }
+
+    /// The state after the last step.
+    pub fn snapshot(&self) -> Snapshot {
+        let operators = self.flow.operators.iter().zip(&self.states);
+        Snapshot {
+            progress: self.progress.clone(),
+            operators: operators
+                .map(|(aggregation, state)| OperatorSnapshot::of(aggregation, state))
+                .collect(),
+        }
+    }
+
+    /// Runs one step. `topics` are the query's inputs as of the commit numbered `sequence`.
+    pub fn step(
+        &mut self,
+        sequence: u64,
+        topics: &[Arc<Topic>],
+        now: i64,
+        on_error: OnError,
+    ) -> Result<Step> {
+        guarded(|| self.run_step(sequence, topics, now, on_error))
+    }
+
+    /// Runs a committed step again, for its effect on state alone.
+    pub fn replay(&mut self, record: StepRecord, topics: &[Arc<Topic>]) -> Result<()> {
+        if self.flow.is_stateful() {
+            guarded(|| self.run_replay(&record, topics))?;
+        }
+        self.progress = record.after;
+        Ok(())
+    }
+
+    fn run_step(
+        &mut self,
+        sequence: u64,
+        topics: &[Arc<Topic>],
+        now: i64,
+        on_error: OnError,
+    ) -> Result<Step> {
+        let (flow, scheduler) = (
+            Arc::clone(&self.flow),
+            Arc::clone(&self.environment.scheduler),
+        );
+        let tasks = Tasks::new(scheduler.as_ref());
+        let pipelines = self.pipelines(&flow, now, false, on_error == OnError::Suspend);
+        let mut start = self.progress.clone();
+        start.fit_to(
+            &flow,
+            topics.iter().map(|topic| topic.spec().partitions as usize),
+        );
+
+        // Windows that are due come first, so that output cannot fall ever further behind.
+        let was_behind = self.is_behind();
+        let mut morsels = if was_behind {
+            Vec::new()
+        } else {
+            schedule::next_morsels(&flow, topics, &start)?
+        };
+        let (mut after, produced) =
+            self.read_until_bad_row(&pipelines, topics, &mut morsels, &start, &tasks)?;
+        let (mut through, mut more) = (sequence, false);
+        for (source, topic) in topics.iter().enumerate() {
+            let next = schedule::peek(topic, &after.sources[source].offsets)?;
+            after.look_ahead(&flow, source, topic, next.as_ref());
+            through = through.min(next.as_ref().map_or(sequence, |next| next.commit - 1));
+            more |= next.is_some();
+        }
+        if after == start && !was_behind {
+            return Ok(Step {
+                record: None,
+                outputs: Vec::new(),
+                rejected: Vec::new(),
+                through,
+                more,
+            });
+        }
+
+        let read = || morsels.iter().zip(&produced);
+        let mut rejected = reject::describe(
+            read().map(|(morsel, produced)| (topics[morsel.source].as_ref(), morsel, produced)),
+        )?;
+        let records = read().map(|(morsel, produced)| MorselRecord {
+            source: morsel.source,
+            rows: morsel.rows(),
+            withheld: produced
+                .bad
+                .iter()
+                .map(|&(message, _)| message as u32)
+                .collect(),
+        });
+        let records = records.collect();
+        self.progress = after;
+        let (produced, bad_results) = self.advance_operators(&pipelines, produced, &tasks)?;
+
+        let Progress {
+            step,
+            counters,
+            watermark,
+            clocks,
+            ..
+        } = &mut self.progress;
+        *step += 1;
+        *watermark = clocks
+            .iter()
+            .map(|clock| clock.watermark())
+            .min()
+            .unwrap_or(i64::MIN);
+        counters.cpu_nanos += tasks.cpu_nanos();
+        counters.rejected_rows += bad_results.len() as u64;
+        for produced in &produced {
+            counters.output_rows += produced.output_rows;
+            counters.late_rows += produced.late.len() as u64;
+            counters.rejected_rows += produced.bad.len() as u64;
+        }
+        rejected.extend(bad_results);
+        let behind = self.is_behind();
+        Ok(Step {
+            record: Some(StepRecord {
+                after: self.progress.clone(),
+                now,
+                morsels: records,
+            }),
+            outputs: self.outputs(produced),
+            rejected,
+            through: if behind { 0 } else { through },
+            more: more || behind,
+        })
+    }
+
+    fn run_replay(&mut self, record: &StepRecord, topics: &[Arc<Topic>]) -> Result<()> {
+        let (flow, scheduler) = (
+            Arc::clone(&self.flow),
+            Arc::clone(&self.environment.scheduler),
+        );
+        let tasks = Tasks::new(scheduler.as_ref());
+        let pipelines = self.pipelines(&flow, record.now, true, false);
+        // Partitions added since the step must not take part in it.
+        self.progress.fit_to(
+            &flow,
+            record
+                .after
+                .sources
+                .iter()
+                .map(|source| source.offsets.len()),
+        );
+        let morsels = schedule::recorded_morsels(&record.morsels, topics, &self.progress)?;
+        let (_, produced) =
+            input::read_morsels(&pipelines, topics, &morsels, self.progress.clone(), &tasks)?;
+        if let Some((morsel, (message, cause))) = first_bad_row(&produced) {
+            let cause = format!("it fails now, but did not when it was first read: {cause}");
+            return Err(self.bad_input(&morsels[morsel], *message, cause));
+        }
+        self.progress = record.after.clone();
+        self.advance_operators(&pipelines, produced, &tasks)
+            .map(drop)
+    }
+
+    fn pipelines<'a>(
+        &self,
+        flow: &'a Dataflow,
+        now: i64,
+        replaying: bool,
+        stop_at_bad_row: bool,
+    ) -> Pipelines<'a> {
+        flow.step_clock.set(now);
+        Pipelines {
+            flow,
+            routes: self.states.iter().map(AggregateState::routes).collect(),
+            replaying,
+            stop_at_bad_row,
+        }
+    }
+
+    /// Reads `morsels`, cutting them off before a row that must stop the query. Such a row is an
+    /// error only once it is first, so all that comes before it gets committed.
+    fn read_until_bad_row(
+        &self,
+        pipelines: &Pipelines,
+        topics: &[Arc<Topic>],
+        morsels: &mut Vec<Morsel>,
+        start: &Progress,
+        tasks: &Tasks,
+    ) -> Result<(Progress, Vec<Produced>)> {
+        loop {
+            let (after, produced) =
+                input::read_morsels(pipelines, topics, morsels, start.clone(), tasks)?;
+            match first_bad_row(&produced).filter(|_| pipelines.stop_at_bad_row) {
+                None => return Ok((after, produced)),
+                Some((0, (0, cause))) => return Err(self.bad_input(&morsels[0], 0, cause.clone())),
+                Some((morsel, (0, _))) => morsels.truncate(morsel),
+                Some((morsel, (message, _))) => {
+                    morsels.truncate(morsel + 1);
+                    morsels[morsel].truncate(*message as u64);
+                }
+            }
+        }
+    }
+
+    fn bad_input(&self, morsel: &Morsel, message: usize, cause: String) -> Error {
+        Error::BadInput {
+            position: position_of(
+                &self.flow.sources[morsel.source].name,
+                &morsel.extents,
+                message,
+            ),
+            cause,
+        }
+    }
+
+    /// Gives each operator its parcels and its watermark. Returns `produced` with what the
+    /// operators' results became, and the result rows that were set aside.
+    fn advance_operators(
+        &mut self,
+        pipelines: &Pipelines,
+        mut produced: Vec<Produced>,
+        tasks: &Tasks,
+    ) -> Result<(Vec<Produced>, Vec<Rejection>)> {
+        let mut rejected = Vec::new();
+        for (index, aggregation) in pipelines.flow.operators.iter().enumerate() {
+            let parcels = produced
+                .iter_mut()
+                .flat_map(|produced| produced.parcels.extract_if(.., |(to, _)| *to == index));
+            let parcels = self
+                .environment
+                .exchange
+                .exchange(parcels.map(|(_, parcel)| parcel).collect())?;
+            let watermark = self.operator_watermark(index);
+            let emit = |start, runs: &[_]| results::emit_window(pipelines, index, start, runs);
+            for (emitted, bad) in
+                self.states[index].advance(aggregation, parcels, watermark, tasks, emit)?
+            {
+                if let Some(Rejection { row, message, .. }) =
+                    bad.first().filter(|_| pipelines.stop_at_bad_row)
+                {
+                    return Err(Error::BadResult {
+                        row: row.clone(),
+                        cause: message.clone(),
+                    });
+                }
+                produced.push(emitted);
+                rejected.extend(bad);
+            }
+        }
+        self.reservation.try_resize(self.state_bytes())?;
+        Ok((produced, rejected))
+    }
+
+    fn outputs(&self, produced: Vec<Produced>) -> Vec<SinkOutput> {
+        let sinks = &self.flow.sinks;
+        let first_with_target = |sink: usize| {
+            sinks
+                .iter()
+                .position(|other| *other == sinks[sink])
+                .unwrap_or(sink)
+        };
+        let mut rows = vec![Vec::new(); sinks.len()];
+        for (sink, batch) in produced.into_iter().flat_map(|produced| produced.rows) {
+            rows[first_with_target(sink)].push(batch);
+        }
+        let distinct = rows
+            .into_iter()
+            .enumerate()
+            .filter(|&(sink, _)| first_with_target(sink) == sink);
+        distinct
+            .map(|(sink, rows)| SinkOutput {
+                target: sinks[sink].clone(),
+                rows,
+                frontier: self.frontier(&sinks[sink]),
+            })
+            .collect()
+    }
+}
+
+fn first_bad_row(produced: &[Produced]) -> Option<(usize, &(usize, String))> {
+    produced
+        .iter()
+        .enumerate()
+        .find_map(|(morsel, produced)| Some((morsel, produced.bad.first()?)))
+}
+
+/// A panic in a user-defined function fails its query and no other.
+fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|payload| Err(Error::from_panic(payload.as_ref())))
+}

@@ -1,0 +1,187 @@
+//! Takes rows through the pipelines that read them, setting aside those that fail.
+
+use datafusion::arrow::array::{Int64Array, RecordBatch};
+use datafusion::common::internal_err;
+use datafusion::error::Result;
+use freshetdb_store::Rows;
+
+use super::isolate::{Isolated, isolate};
+use crate::operators::{Lags, LateRow};
+use crate::plan::{End, Input, Pipeline, TimeBase};
+use crate::{Chunk, Dataflow, Parcel, Target};
+
+/// What pipelines made of some rows.
+#[derive(Debug, Default)]
+pub(super) struct Produced {
+    /// By the index of the receiving operator.
+    pub parcels: Vec<(usize, Parcel)>,
+    /// By the index of the sink.
+    pub rows: Vec<(usize, Rows)>,
+    pub output_rows: u64,
+    pub late: Vec<LateRow>,
+    /// The rows that were withheld from every pipeline, by index, with the cause.
+    pub bad: Vec<(usize, String)>,
+}
+
+/// What is the same for all the pipelines of one step.
+pub(super) struct Pipelines<'a> {
+    pub flow: &'a Dataflow,
+    /// For each operator, the first key group of each shard.
+    pub routes: Vec<Vec<u16>>,
+    /// A replay rebuilds state and writes nothing.
+    pub replaying: bool,
+    pub stop_at_bad_row: bool,
+}
+
+/// Each pipeline's rows at its end, and the late rows met on the way.
+type Transformed = (Vec<Option<Chunk>>, Vec<LateRow>);
+
+impl Pipelines<'_> {
+    /// Runs every pipeline whose input is among `inputs`, which hold the same `len` rows.
+    pub(super) fn run(
+        &self,
+        inputs: &[(Input, Chunk)],
+        len: usize,
+        lags: &Lags,
+    ) -> Result<Produced> {
+        let wanted = self
+            .flow
+            .pipelines
+            .iter()
+            .filter(|pipeline| !(self.replaying && matches!(pipeline.end, End::Sink { .. })));
+        let fed = wanted.filter_map(|pipeline| {
+            Some((
+                pipeline,
+                &inputs.iter().find(|(input, _)| *input == pipeline.input)?.1,
+            ))
+        });
+        let fed: Vec<_> = fed.collect();
+        let transform = |start, len| -> Result<Transformed> {
+            let mut late = Vec::new();
+            let chunks = fed.iter().map(|(pipeline, chunk)| {
+                self.transform(pipeline, chunk.slice(start, len), lags, &mut late)
+            });
+            Ok((chunks.collect::<Result<_>>()?, late))
+        };
+        if let Ok(produced) =
+            transform(0, len).and_then(|transformed| self.deliver(&fed, transformed, lags))
+        {
+            return Ok(produced);
+        }
+
+        let Isolated { good, bad } = isolate(len, self.stop_at_bad_row, |start, len| {
+            let transformed = transform(start, len)?;
+            self.deliver(&fed, transformed.clone(), lags)
+                .map(|_| transformed)
+        });
+        // The good rows are aggregated together, exactly as a replay without the bad ones will.
+        let rejoined = (0..fed.len()).map(|index| {
+            Chunk::concat(
+                &good
+                    .iter()
+                    .filter_map(|(chunks, _)| chunks[index].clone())
+                    .collect::<Vec<_>>(),
+            )
+        });
+        let rejoined = rejoined.collect::<Result<_>>()?;
+        let late = good.into_iter().flat_map(|(_, late)| late).collect();
+        Ok(Produced {
+            bad,
+            ..self.deliver(&fed, (rejoined, late), lags)?
+        })
+    }
+
+    /// The rows at the end of a pipeline, if any get there.
+    fn transform(
+        &self,
+        pipeline: &Pipeline,
+        mut chunk: Chunk,
+        lags: &Lags,
+        late: &mut Vec<LateRow>,
+    ) -> Result<Option<Chunk>> {
+        for transform in &pipeline.transforms {
+            if chunk.len() > 0 {
+                chunk = transform.apply(chunk, lags, late)?;
+            }
+        }
+        if chunk.len() == 0 {
+            return Ok(None);
+        }
+        if let End::Sink { index, .. } = pipeline.end {
+            chunk.batch = self.flow.sinks[index].encode(chunk.batch)?;
+        }
+        Ok(Some(chunk))
+    }
+
+    fn deliver(
+        &self,
+        fed: &[(&Pipeline, &Chunk)],
+        (chunks, late): Transformed,
+        lags: &Lags,
+    ) -> Result<Produced> {
+        let mut produced = Produced {
+            late,
+            ..Produced::default()
+        };
+        for ((pipeline, _), chunk) in fed.iter().zip(chunks) {
+            let Some(chunk) = chunk else { continue };
+            match &pipeline.end {
+                End::Operator { index, partial, .. } => {
+                    let parcels = partial.apply(
+                        &self.flow.operators[*index],
+                        &chunk,
+                        &self.routes[*index],
+                    )?;
+                    produced
+                        .parcels
+                        .extend(parcels.into_iter().map(|parcel| (*index, parcel)));
+                }
+                End::Sink { index, watermarks } => {
+                    produced.output_rows += chunk.len() as u64;
+                    if self.flow.sinks[*index] == Target::Blackhole {
+                        continue;
+                    }
+                    if chunk.weights.is_some() {
+                        return internal_err!("an append-only output cannot take retractions");
+                    }
+                    let clocks = watermarks
+                        .values()
+                        .filter_map(|watermark| match watermark.base {
+                            TimeBase::Clock(clock) => lags.get(clock)?.as_deref(),
+                            TimeBase::Operator(_) => None,
+                        });
+                    let lag = lag_column(&chunk, &clocks.collect::<Vec<_>>());
+                    produced.rows.push((
+                        *index,
+                        Rows {
+                            batch: chunk.batch,
+                            lag,
+                        },
+                    ));
+                }
+            }
+        }
+        Ok(produced)
+    }
+}
+
+/// How far each output row is behind the watermark, so that a query further down the chain finds
+/// late exactly the rows that a window here would have.
+fn lag_column(chunk: &Chunk, lags: &[&[i64]]) -> Option<Int64Array> {
+    let origins = chunk.origins.as_ref().filter(|_| !lags.is_empty())?;
+    let lag = |&message: &u32| {
+        lags.iter()
+            .map(|lag| lag[message as usize])
+            .max()
+            .filter(|&lag| lag > 0)
+    };
+    Some(origins.values().iter().map(lag).collect())
+}
+
+/// One row as JSON, for messages and `.sys/rejected_rows`.
+pub(super) fn show_row(batch: &RecordBatch, row: usize) -> String {
+    match freshetdb_formats::encode_json(&batch.slice(row, 1)) {
+        Ok(json) => String::from_utf8_lossy(json.value(0)).into_owned(),
+        Err(error) => format!("<{error}>"),
+    }
+}

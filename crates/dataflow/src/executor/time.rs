@@ -1,0 +1,141 @@
+//! Where event time stands: at each operator, at each output, and as users see it.
+
+use freshetdb_store::Frontier;
+
+use super::Executor;
+use crate::plan::{End, TimeBase, Watermark};
+use crate::windows::{shift_watermark, show_time};
+use crate::{Dataflow, Target};
+
+/// What users need to know when results do not come.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct TimeStatus {
+    /// Says which rows wait in open windows, and which partition holds time back.
+    pub open_windows: Option<String>,
+    /// Says which rows are too far ahead of their write time to have moved the watermark.
+    pub skewed_rows: Option<String>,
+}
+
+impl Dataflow {
+    /// The watermarks to commit for `target`, given those of the columns. A column has one only if
+    /// every pipeline to the target gives it one.
+    fn frontier(&self, target: &Target, watermark: impl Fn(Watermark) -> i64) -> Frontier {
+        let mut feeders = self
+            .pipelines
+            .iter()
+            .filter_map(|pipeline| match &pipeline.end {
+                End::Sink { index, watermarks } if self.sinks[*index] == *target => {
+                    Some(watermarks)
+                }
+                _ => None,
+            });
+        let mut frontier = Frontier::default();
+        frontier.columns.extend(
+            feeders
+                .next()
+                .into_iter()
+                .flatten()
+                .map(|(name, column)| (name.clone(), watermark(*column))),
+        );
+        for other in feeders {
+            frontier.columns.retain(|name, least| {
+                other
+                    .get(name)
+                    .inspect(|column| *least = watermark(**column).min(*least))
+                    .is_some()
+            });
+        }
+        frontier
+    }
+
+    /// Each topic that is written, with the watermarks that hold before the first step.
+    pub fn initial_frontiers(&self) -> Vec<(freshetdb_store::TopicId, Frontier)> {
+        let mut frontiers = std::collections::BTreeMap::new();
+        for target in &self.sinks {
+            if let Target::Topic { id, .. } = target {
+                frontiers.insert(*id, self.frontier(target, |_| i64::MIN));
+            }
+        }
+        frontiers.into_iter().collect()
+    }
+}
+
+impl Executor {
+    fn watermark(&self, column: Watermark) -> i64 {
+        let base = match column.base {
+            TimeBase::Clock(clock) => self.progress.clocks[clock].watermark(),
+            TimeBase::Operator(operator) => self.states[operator].next_start,
+        };
+        shift_watermark(base, column.shift)
+    }
+
+    pub(super) fn operator_watermark(&self, operator: usize) -> i64 {
+        let inputs = self
+            .flow
+            .pipelines
+            .iter()
+            .filter_map(|pipeline| match pipeline.end {
+                End::Operator {
+                    index, watermark, ..
+                } if index == operator => Some(self.watermark(watermark)),
+                _ => None,
+            });
+        inputs.min().unwrap_or(i64::MAX)
+    }
+
+    /// Whether an operator has windows to close that did not fit in the last step.
+    pub(super) fn is_behind(&self) -> bool {
+        let mut operators = self.flow.operators.iter().zip(&self.states).enumerate();
+        operators.any(|(index, (aggregation, state))| {
+            state.is_behind(aggregation, self.operator_watermark(index))
+        })
+    }
+
+    pub(super) fn frontier(&self, target: &Target) -> Frontier {
+        let finished = self.progress.has_ended() && !self.is_behind();
+        Frontier {
+            finished,
+            ..self.flow.frontier(target, |column| self.watermark(column))
+        }
+    }
+
+    /// Describes open windows and skewed rows, as of the time `now`.
+    pub fn time_status(&self, now: i64) -> TimeStatus {
+        let clocks = || self.flow.clocks.iter().zip(&self.progress.clocks);
+        let operators = self.flow.operators.iter().zip(&self.states);
+        let first_end = operators
+            .filter_map(|(aggregation, state)| {
+                Some(state.first_open(aggregation)? + aggregation.windows.size)
+            })
+            .min();
+        let partitions = clocks().flat_map(|(clock, progress)| {
+            progress
+                .partitions
+                .iter()
+                .enumerate()
+                .map(|(partition, &watermark)| (watermark, clock.source, partition))
+        });
+        let open_windows = first_end.zip(partitions.min()).map(|(end, (watermark, source, partition))| {
+            let stands = if watermark == i64::MIN { "has no watermark yet".to_owned() } else { format!("holds the watermark at {}", show_time(watermark)) };
+            format!(
+                "rows wait in open windows, the first of which ends at {}; partition {partition} of `{}` {stands}",
+                show_time(end),
+                self.flow.sources[source].name
+            )
+        });
+        let skewed_rows = clocks().find_map(|(clock, progress)| {
+            let skew = clock.options.max_clock_skew;
+            let time = progress.skewed_time.filter(|&time| time > progress.watermark().max(now.saturating_add(skew.as_nanos() as i64)))?;
+            Some(format!(
+                "{} row(s) of `{}` did not move the watermark, as their time (up to {}) is more than MAX_CLOCK_SKEW ({skew:?}) ahead of their write time",
+                progress.skewed_rows,
+                self.flow.sources[clock.source].name,
+                show_time(time)
+            ))
+        });
+        TimeStatus {
+            open_windows,
+            skewed_rows,
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! What Freshet adds to DataFusion's logical plans.
+
+mod checked_sum;
+mod group_window;
+mod overflow;
+mod step_clock;
+mod stream_table;
+mod window_exec;
+mod window_node;
+
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::error::Result;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+
+pub use group_window::{
+    GROUP_WINDOW, PlanGroupWindows, WINDOW_BOUND, group_window_udf, window_bound_udf,
+};
+pub use overflow::CheckOverflow;
+pub use step_clock::UseStepClock;
+pub(crate) use step_clock::{StepClock, is_reproducible};
+pub use stream_table::{StreamTable, stream_tables};
+pub use window_exec::WindowPlanner;
+pub(crate) use window_node::WindowNode;
+pub use window_node::{WINDOW_COLUMNS, window_table};
+
+/// Rewrites every expression of a plan, bottom up, keeping the names of its columns.
+fn rewrite_expressions(
+    plan: LogicalPlan,
+    rewrite: impl Fn(Expr, &DFSchema) -> Result<Transformed<Expr>>,
+) -> Result<LogicalPlan> {
+    let rewritten = plan.transform_up_with_subqueries(|node| {
+        let schema = merge_schema(&node.inputs());
+        let names = NamePreserver::new(&node);
+        node.map_expressions(|expr| {
+            let name = names.save(&expr);
+            Ok(expr
+                .transform_up(|expr| rewrite(expr, &schema))?
+                .update_data(|expr| name.restore(expr)))
+        })
+    })?;
+    Ok(rewritten.data)
+}

@@ -1,0 +1,215 @@
+//! Lowers `GROUP BY` with a window among its keys.
+
+use datafusion::arrow::datatypes::{DataType, SchemaRef, TimeUnit};
+use datafusion::common::plan_err;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::error::Result;
+use datafusion::logical_expr::{Aggregate, Expr};
+
+use super::branch::{Branch, Origin, Stage, positional_schema, show};
+use super::time::Root;
+use super::{Lowering, intern};
+use crate::Windows;
+use crate::logical::is_reproducible;
+use crate::plan::{TimeBase, Watermark};
+
+#[derive(Debug, PartialEq)]
+pub(super) struct LogicalAggregation {
+    pub windows: Windows,
+    /// For each key that is a bound of the window, its distance from the start.
+    pub bounds: Vec<Option<i64>>,
+    pub schema: SchemaRef,
+    pub feeds: Vec<Feed>,
+}
+
+/// One branch into an aggregate.
+#[derive(Debug, PartialEq)]
+pub(super) struct Feed {
+    pub branch: Branch,
+    /// A timestamp, and its distance from the start of the row's pane.
+    pub pane: (Expr, i64),
+    /// The keys that are not bounds.
+    pub keys: Vec<Expr>,
+    pub calls: Vec<Expr>,
+    pub watermark: Watermark,
+}
+
+/// A feed before it is known whether every feed can use panes.
+struct Candidate {
+    feed: Feed,
+    windows: Windows,
+    bounds: Vec<Option<i64>>,
+    /// The stage that assigns the windows, unless they come from an operator.
+    stage: Option<usize>,
+    can_use_panes: bool,
+}
+
+impl Lowering<'_> {
+    pub(super) fn aggregate(&mut self, aggregate: &Aggregate) -> Result<Vec<Branch>> {
+        if aggregate
+            .group_expr
+            .iter()
+            .any(|key| matches!(key, Expr::GroupingSet(_)))
+        {
+            return plan_err!(
+                "GROUPING SETS, ROLLUP and CUBE are not supported on a stream; write one GROUP BY for each, with UNION ALL"
+            );
+        }
+        let branches = self.branches(&aggregate.input)?.into_iter();
+        let candidates = branches
+            .map(|branch| self.candidate(branch, aggregate))
+            .collect::<Result<Vec<_>>>()?;
+        let Some(Candidate {
+            windows, bounds, ..
+        }) = candidates.first()
+        else {
+            return Ok(Vec::new());
+        };
+        let (assigned, bounds) = (*windows, bounds.clone());
+        if candidates
+            .iter()
+            .any(|other| (other.windows, &other.bounds) != (assigned, &bounds))
+        {
+            return plan_err!(
+                "every input of a UNION ALL under GROUP BY must have the same windows"
+            );
+        }
+        // Without panes, a row is copied into each of its windows, which then close like tumbling
+        // ones, a little later.
+        let panes = candidates.iter().all(|candidate| candidate.can_use_panes);
+        let windows = if panes { assigned } else { assigned.starts() };
+        let feeds = candidates.into_iter().map(
+            |Candidate {
+                 mut feed, stage, ..
+             }| {
+                if let Some(Stage::Window { panes: by_pane, .. }) =
+                    stage.map(|stage| &mut feed.branch.stages[stage])
+                {
+                    *by_pane = panes;
+                    feed.watermark.shift = feed
+                        .watermark
+                        .shift
+                        .saturating_sub(assigned.size - windows.size);
+                }
+                feed
+            },
+        );
+        let schema = positional_schema(aggregate.schema.as_arrow())?;
+        let aggregation = LogicalAggregation {
+            windows,
+            bounds,
+            schema: schema.inner().clone(),
+            feeds: feeds.collect(),
+        };
+        let index = intern(&mut self.aggregations, aggregation, LogicalAggregation::eq);
+        Ok(vec![Branch::new(Origin::Operator(index), schema)])
+    }
+
+    fn candidate(&mut self, mut branch: Branch, aggregate: &Aggregate) -> Result<Candidate> {
+        let exprs = aggregate.group_expr.iter().chain(&aggregate.aggr_expr);
+        let mut keys = exprs
+            .map(|expr| branch.adopt(expr, aggregate.input.schema()))
+            .collect::<Result<Vec<_>>>()?;
+        self.check_reproducible(&branch, &keys)?;
+        branch.inline_projections(&mut keys)?;
+        let calls = keys.split_off(aggregate.group_expr.len());
+
+        let mut root = None;
+        let mut bounds = Vec::new();
+        for (key, field) in keys.iter().zip(aggregate.schema.fields()) {
+            let traced = match field.data_type() {
+                DataType::Timestamp(TimeUnit::Nanosecond, _) => {
+                    self.trace(&branch, branch.stages.len(), key.clone())?
+                }
+                _ => None,
+            };
+            let traced = traced.filter(|(root, _)| !matches!(root, Root::Source(_)));
+            bounds.push(traced.and_then(|(found, shift)| {
+                (*root.get_or_insert_with(|| found.clone()) == found).then_some(shift)
+            }));
+        }
+        let pane = keys
+            .iter()
+            .zip(&bounds)
+            .filter_map(|(key, bound)| Some((key.clone(), (*bound)?)));
+        let pane = pane.min_by_key(|(_, shift)| shift.unsigned_abs());
+        let mut is_bound = bounds.iter().map(Option::is_some);
+        keys.retain(|_| is_bound.next() == Some(false));
+
+        let (pane, windows, watermark, stage) = match (pane, root) {
+            (Some(pane), Some(Root::Operator(index))) => {
+                let watermark = Watermark {
+                    base: TimeBase::Operator(index),
+                    shift: 0,
+                };
+                (
+                    pane,
+                    self.aggregations[index].windows.starts(),
+                    watermark,
+                    None,
+                )
+            }
+            (Some(pane), Some(Root::Window(stage)))
+                if let Stage::Window {
+                    time,
+                    windows,
+                    delay,
+                    ..
+                } = branch.stages[stage].clone() =>
+            {
+                let watermark = self.window_watermark(&branch, stage, &time, delay)?;
+                if let (TimeBase::Clock(index), Stage::Window { clock, .. }) =
+                    (watermark.base, &mut branch.stages[stage])
+                {
+                    *clock = Some(index);
+                }
+                (pane, windows, watermark, Some(stage))
+            }
+            _ => {
+                return plan_err!(
+                    "GROUP BY, DISTINCT, UNION or an aggregate without a window never has a final result on a stream; \
+                     read FROM TUMBLE(...) or HOP(...) and group by window_start or window_end"
+                );
+            }
+        };
+        // A pane stands for several windows, so nothing but the keys may look at its start.
+        let mut can_use_panes = stage.is_some_and(|stage| stage + 1 == branch.stages.len());
+        for expr in keys.iter().chain(&calls) {
+            can_use_panes = can_use_panes
+                && branch
+                    .before(branch.stages.len() - 1, expr.clone())?
+                    .is_some();
+        }
+        Ok(Candidate {
+            feed: Feed {
+                branch,
+                pane,
+                keys,
+                calls,
+                watermark,
+            },
+            windows,
+            bounds,
+            stage,
+            can_use_panes,
+        })
+    }
+
+    /// Recovery rebuilds state by running steps again, so all that feeds state must repeat.
+    fn check_reproducible(&self, branch: &Branch, exprs: &[Expr]) -> Result<()> {
+        for expr in branch.stages.iter().flat_map(Stage::exprs).chain(exprs) {
+            let mut volatile = None;
+            expr.exists(|node| {
+                volatile = (!is_reproducible(node)).then(|| show(node));
+                Ok(volatile.is_some())
+            })?;
+            if let Some(call) = volatile {
+                return plan_err!(
+                    "{call} may give another value when recovery computes it again, so it cannot feed a window; \
+                     compute it in a query of its own, and read that query's output"
+                );
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,301 @@
+//! The last step of lowering: logical expressions become physical ones.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, StringArray};
+use datafusion::common::{DFSchema, DFSchemaRef, internal_err, plan_err};
+use datafusion::error::Result;
+use datafusion::execution::context::ExecutionProps;
+use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion::logical_expr::{Expr, ExprSchemable};
+use datafusion::physical_expr::aggregate::LoweredAggregateBuilder;
+use datafusion::physical_expr::{PhysicalExprRef, create_physical_expr};
+
+use super::Lowering;
+use super::aggregate::{Feed, LogicalAggregation};
+use super::branch::{Branch, Origin, Stage, positional_schema, show};
+use crate::error::external;
+use crate::logical::StepClock;
+use crate::operators::aggregate::{Arguments, Function};
+use crate::operators::{Aggregation, AssignWindows, PartialAggregate, Transform, Unnest};
+use crate::plan::{End, EventClock, Pipeline, Source, TimeBase};
+use crate::{Dataflow, OperatorId, Reader};
+
+/// The most windows that one row may be copied into. Aggregates over panes copy nothing.
+const MAX_COPIES: i64 = 1000;
+
+struct Compiler<'a> {
+    props: &'a ExecutionProps,
+    step_clock: StepClock,
+    /// The columns that each reader of each source decodes.
+    decoded: Vec<Vec<DFSchemaRef>>,
+}
+
+impl Lowering<'_> {
+    pub(super) fn into_dataflow(self) -> Result<Dataflow> {
+        let mut compiler = Compiler {
+            props: self.state.execution_props(),
+            step_clock: StepClock::default(),
+            decoded: Vec::new(),
+        };
+        let mut sources = Vec::new();
+        for source in &self.sources {
+            let (mut readers, mut schemas) = (Vec::new(), Vec::new());
+            for (decoding, columns) in &source.decodings {
+                let projection: Vec<_> = columns.iter().copied().collect();
+                let schema = positional_schema(&decoding.schema_with_metadata())?
+                    .as_arrow()
+                    .project(&projection)?;
+                schemas.push(Arc::new(DFSchema::try_from(schema)?));
+                readers.push(Reader::try_new(decoding, &projection)?);
+            }
+            // A typed topic has one reader, and a raw topic one column.
+            let stored_columns = readers
+                .iter()
+                .map(Reader::stored_columns)
+                .max()
+                .unwrap_or_default()
+                .to_vec();
+            sources.push(Source {
+                topic: source.topic,
+                name: source.name.clone(),
+                readers,
+                stored_columns,
+            });
+            compiler.decoded.push(schemas);
+        }
+
+        let mut clocks = Vec::new();
+        for (index, clock) in self.clocks.iter().enumerate() {
+            clocks.push(EventClock {
+                source: clock.source,
+                reader: clock.reader,
+                time: compiler.expr(&clock.time, &compiler.decoded[clock.source][clock.reader])?,
+                label: show(&clock.time),
+                delay: clock.delay,
+                column: clock.column.clone(),
+                options: clock.options,
+                peers: self.peers_of(index),
+            });
+        }
+
+        let (mut pipelines, mut operators) = (Vec::new(), Vec::new());
+        for (index, logical) in self.aggregations.iter().enumerate() {
+            let mut functions = Vec::new();
+            for feed in &logical.feeds {
+                let partial;
+                (functions, partial) = compiler.partial(feed)?;
+                pipelines.push(compiler.pipeline(
+                    &feed.branch,
+                    End::Operator {
+                        index,
+                        partial,
+                        watermark: feed.watermark,
+                    },
+                )?);
+            }
+            let identity = self.identify(logical, &operators)?;
+            operators.push(Aggregation::new(
+                identity,
+                logical.windows,
+                logical.bounds.clone(),
+                functions,
+                Arc::clone(&logical.schema),
+            ));
+        }
+
+        let mut sinks = Vec::new();
+        for (index, sink) in self.sinks.into_iter().enumerate() {
+            for (branch, watermarks) in sink.branches {
+                pipelines.push(compiler.pipeline(&branch, End::Sink { index, watermarks })?);
+            }
+            sinks.push(sink.target);
+        }
+        Ok(Dataflow {
+            sources,
+            clocks,
+            pipelines,
+            operators,
+            sinks,
+            step_clock: compiler.step_clock,
+        })
+    }
+
+    fn peers_of(&self, clock: usize) -> Vec<usize> {
+        let clocks_of = |aggregation: &LogicalAggregation| -> Vec<usize> {
+            let bases = aggregation.feeds.iter().map(|feed| feed.watermark.base);
+            bases
+                .filter_map(|base| {
+                    if let TimeBase::Clock(index) = base {
+                        Some(index)
+                    } else {
+                        None
+                    }
+                })
+                .collect()
+        };
+        self.aggregations
+            .iter()
+            .map(clocks_of)
+            .filter(|clocks| clocks.contains(&clock))
+            .flatten()
+            .chain([clock])
+            .collect()
+    }
+
+    /// An operator's id and label, from its windows, its inputs and the names that SQL gave its
+    /// columns, none of which the optimizer changes.
+    fn identify(
+        &self,
+        logical: &LogicalAggregation,
+        earlier: &[Aggregation],
+    ) -> Result<(OperatorId, String)> {
+        let names = logical
+            .schema
+            .fields()
+            .iter()
+            .filter_map(|field| Some(field.name().rsplit_once('@')?.0));
+        let names: Vec<_> = names.collect();
+        let (keys, calls) = names.split_at(logical.bounds.len());
+        let keys = keys
+            .iter()
+            .zip(&logical.bounds)
+            .filter(|(_, bound)| bound.is_none())
+            .map(|(key, _)| *key);
+        let label = format!(
+            "{}, keys=[{}], aggregates=[{}]",
+            logical.windows,
+            keys.collect::<Vec<_>>().join(", "),
+            calls.join(", ")
+        );
+        let inputs = logical.feeds.iter().map(|feed| match feed.branch.origin {
+            Origin::Source { source, .. } => self.sources[source].topic,
+            Origin::Operator(index) => earlier[index].id.0,
+        });
+        let description: ArrayRef = Arc::new(StringArray::from(vec![format!(
+            "{label} from {:?}",
+            inputs.collect::<Vec<_>>()
+        )]));
+        let mut id = freshetdb_store::hash_rows(&[description], 1).map_err(external)?[0];
+        // Operators that differ only in their filters are told apart by their order in the text.
+        while earlier.iter().any(|operator| operator.id.0 == id) {
+            id = id.wrapping_add(1);
+        }
+        Ok((OperatorId(id), label))
+    }
+}
+
+impl Compiler<'_> {
+    fn expr(&self, expr: &Expr, schema: &DFSchema) -> Result<PhysicalExprRef> {
+        create_physical_expr(
+            &self.step_clock.bind(expr.clone())?,
+            schema,
+            self.props,
+            &PhysicalPlanningContext::default(),
+        )
+    }
+
+    fn exprs(&self, exprs: &[Expr], schema: &DFSchema) -> Result<Vec<PhysicalExprRef>> {
+        exprs.iter().map(|expr| self.expr(expr, schema)).collect()
+    }
+
+    fn pipeline(&self, branch: &Branch, end: End) -> Result<Pipeline> {
+        let (mut transforms, mut labels, mut copies) = (Vec::new(), Vec::new(), 1);
+        for (index, stage) in branch.stages.iter().enumerate() {
+            let input = match branch.origin {
+                Origin::Source { source, reader, .. } if index == 0 => {
+                    &self.decoded[source][reader]
+                }
+                _ => &branch.schemas[index],
+            };
+            let fields = branch.schemas[index + 1]
+                .fields()
+                .iter()
+                .map(|field| field.as_ref().clone().with_nullable(true));
+            let schema = Arc::new(datafusion::arrow::datatypes::Schema::new(
+                fields.collect::<Vec<_>>(),
+            ));
+            transforms.push(match stage {
+                Stage::Filter(predicate) => {
+                    labels.push(format!("Filter: {}", show(predicate)));
+                    Transform::Filter(self.expr(predicate, input)?)
+                }
+                Stage::Project(exprs) => {
+                    if exprs.iter().any(|expr| expr.try_as_col().is_none()) {
+                        labels.push(format!("Project: {}", exprs.iter().map(show).collect::<Vec<_>>().join(", ")));
+                    }
+                    Transform::Project(self.exprs(exprs, input)?, schema)
+                }
+                Stage::Unnest { lists, structs, options, .. } => {
+                    labels.push("Unnest".to_owned());
+                    Transform::Unnest(Unnest { lists: lists.clone(), structs: structs.clone(), options: options.clone(), schema })
+                }
+                &Stage::Window { ref time, windows, panes, clock, .. } => {
+                    copies *= if panes { 1 } else { windows.overlap() };
+                    if copies > MAX_COPIES {
+                        return plan_err!(
+                            "HOP would copy each row into {copies} windows, and the limit on a stream is {MAX_COPIES}; \
+                             there is no limit when the window's bounds are used only in GROUP BY and after it"
+                        );
+                    }
+                    labels.push(format!("Assign{}: time={}, {windows}", if panes { "Panes" } else { "Windows" }, show(time)));
+                    Transform::AssignWindows(AssignWindows { time: self.expr(time, input)?, windows, panes, clock, schema })
+                }
+            });
+        }
+        Ok(Pipeline {
+            input: branch.origin.input(),
+            transforms,
+            labels,
+            copies: copies as u64,
+            end,
+        })
+    }
+
+    fn partial(&self, feed: &Feed) -> Result<(Vec<Function>, PartialAggregate)> {
+        let schema = feed.branch.schema();
+        let (mut functions, mut arguments) = (Vec::new(), Vec::new());
+        for call in &feed.calls {
+            let Expr::AggregateFunction(mut call) = self.step_clock.bind(call.clone())? else {
+                return internal_err!("{call} is not an aggregate");
+            };
+            let distinct = match &call.params.args[..] {
+                [argument]
+                    if call.params.distinct
+                        && Function::PLAIN_DISTINCT.contains(&call.func.name()) =>
+                {
+                    call.params.distinct = false;
+                    Some(argument.get_type(schema)?)
+                }
+                _ => None,
+            };
+            let (call, context) = (
+                Expr::AggregateFunction(call),
+                PhysicalPlanningContext::default(),
+            );
+            let lowered = LoweredAggregateBuilder::new(
+                &call,
+                schema,
+                schema.as_arrow(),
+                self.props,
+                &context,
+            )
+            .build()?;
+            let order_by = lowered.aggregate.order_bys().to_vec();
+            arguments.push(Arguments {
+                values: lowered.aggregate.expressions(),
+                filter: lowered.filter,
+                order_by,
+            });
+            functions.push(Function::try_new(lowered.aggregate, distinct)?);
+        }
+        let (pane, pane_shift) = &feed.pane;
+        let partial = PartialAggregate {
+            pane: self.expr(pane, schema)?,
+            pane_shift: *pane_shift,
+            keys: self.exprs(&feed.keys, schema)?,
+            arguments,
+        };
+        Ok((functions, partial))
+    }
+}

@@ -1,0 +1,282 @@
+//! Finds the watermark of a timestamp, by following it back to where it came from.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::{DFSchema, ScalarValue, plan_err};
+use datafusion::error::Result;
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
+
+use super::branch::{Branch, Origin, Stage, column, column_index, show};
+use super::{Lowering, intern};
+use crate::logical::StreamTable;
+use crate::plan::{TimeBase, Watermark};
+use crate::{TimeOptions, TopicRead};
+
+const DAY: i64 = 86_400_000_000_000;
+
+#[derive(Debug, PartialEq)]
+pub(super) struct LogicalClock {
+    pub source: usize,
+    pub reader: usize,
+    /// Over all the columns of the source's decoding.
+    pub time: Expr,
+    pub delay: Option<i64>,
+    pub column: Option<String>,
+    pub options: TimeOptions,
+}
+
+/// What a timestamp is, up to a constant.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Root {
+    /// An expression over the columns of the branch's source.
+    Source(Expr),
+    /// The window start that the branch's stage at this index adds.
+    Window(usize),
+    /// The window start of the operator at this index.
+    Operator(usize),
+}
+
+impl Lowering<'_> {
+    /// Writes `expr`, over the input of the stage at `stage`, as a root plus nanoseconds.
+    pub(super) fn trace(
+        &self,
+        branch: &Branch,
+        mut stage: usize,
+        mut expr: Expr,
+    ) -> Result<Option<(Root, i64)>> {
+        let mut shift = 0;
+        loop {
+            let schema = &branch.schemas[stage];
+            expr = peel(expr, schema, &mut shift);
+            let index = column_index(&expr, schema);
+            let Some(previous) = stage.checked_sub(1) else {
+                return Ok(match branch.origin {
+                    Origin::Source { .. } => Some((Root::Source(expr), shift)),
+                    Origin::Operator(operator) => index
+                        .and_then(|index| *self.aggregations[operator].bounds.get(index)?)
+                        .and_then(|bound| {
+                            Some((Root::Operator(operator), shift.checked_add(bound)?))
+                        }),
+                });
+            };
+            if matches!(branch.stages[previous], Stage::Window { .. })
+                && index == Some(schema.fields().len() - 1)
+            {
+                return Ok(Some((Root::Window(previous), shift)));
+            }
+            let Some(earlier) = branch.before(previous, expr)? else {
+                return Ok(None);
+            };
+            (stage, expr) = (previous, earlier);
+        }
+    }
+
+    /// The watermark that closes the windows of the stage at `stage`.
+    pub(super) fn window_watermark(
+        &mut self,
+        branch: &Branch,
+        stage: usize,
+        time: &Expr,
+        delay: Option<i64>,
+    ) -> Result<Watermark> {
+        if let Some(watermark) = self.watermark(branch, stage, time.clone(), delay)? {
+            return Ok(watermark);
+        }
+        let time = show(time);
+        match &branch.origin {
+            Origin::Source { read, .. } => plan_err!(
+                "the window's time, {time}, has no watermark, so no window would ever close. Declare one: \
+                 WATERMARK FOR t AS t - INTERVAL '5' SECOND in CREATE TOPIC, or \
+                 FROM `{}` WITH (WATERMARK = t - INTERVAL '5' SECOND)",
+                read.name
+            ),
+            Origin::Operator(_) => plan_err!(
+                "the window's time, {time}, has no watermark: after a window, only its bounds have one, such as window_time"
+            ),
+        }
+    }
+
+    /// The watermark of the branch's output column at `index`, if it has one.
+    pub(super) fn output_watermark(
+        &mut self,
+        branch: &Branch,
+        index: usize,
+    ) -> Result<Option<Watermark>> {
+        let stage = branch.stages.len();
+        self.watermark(branch, stage, column(&branch.schemas[stage], index), None)
+    }
+
+    /// Follows a source's declared watermark even if no window uses it, so that it can be shown.
+    pub(super) fn follow_declared_watermark(&mut self, branch: &Branch) -> Result<()> {
+        if let Origin::Source { read, .. } = &branch.origin
+            && let Some((time, _)) = self.declared_watermark(read)?
+        {
+            self.clock(branch, time, None)?;
+        }
+        Ok(())
+    }
+
+    fn watermark(
+        &mut self,
+        branch: &Branch,
+        stage: usize,
+        time: Expr,
+        delay: Option<i64>,
+    ) -> Result<Option<Watermark>> {
+        Ok(match self.trace(branch, stage, time)? {
+            Some((Root::Operator(index), shift)) => Some(Watermark {
+                base: TimeBase::Operator(index),
+                shift,
+            }),
+            Some((Root::Source(time), shift)) => {
+                self.clock(branch, time, delay)?.map(|clock| Watermark {
+                    base: TimeBase::Clock(clock),
+                    shift,
+                })
+            }
+            Some((Root::Window(_), _)) | None => None,
+        })
+    }
+
+    /// The clock for `time` at the branch's source, if anything gives it a watermark.
+    fn clock(&mut self, branch: &Branch, time: Expr, delay: Option<i64>) -> Result<Option<usize>> {
+        let Origin::Source {
+            source,
+            reader,
+            ref read,
+        } = branch.origin
+        else {
+            return Ok(None);
+        };
+        let declared = self
+            .declared_watermark(read)?
+            .filter(|(declared, _)| *declared == time);
+        let delay = delay.or(declared.map(|(_, delay)| delay));
+        let schema = &branch.schemas[0];
+        let column = column_index(&time, schema)
+            .and_then(|index| read.decoding.schema().fields().get(index));
+        let column = column.map(|field| field.name().to_lowercase());
+        if delay.is_none()
+            && !column
+                .as_ref()
+                .is_some_and(|name| read.fed_columns.contains(name))
+        {
+            return Ok(None);
+        }
+        let needed = time
+            .column_refs()
+            .into_iter()
+            .filter_map(|column| schema.maybe_index_of_column(column));
+        self.sources[source].decodings[reader].1.extend(needed);
+        let clock = LogicalClock {
+            source,
+            reader,
+            time,
+            delay,
+            column,
+            options: read.time,
+        };
+        Ok(Some(intern(&mut self.clocks, clock, LogicalClock::eq)))
+    }
+
+    /// The time and the delay of a read's declared watermark. It goes through the optimizer, as
+    /// the times of windows do, so that the two can be compared.
+    pub(super) fn declared_watermark(&self, read: &TopicRead) -> Result<Option<(Expr, i64)>> {
+        let Some(declared) = &read.watermark else {
+            return Ok(None);
+        };
+        let table = StreamTable {
+            read: read.clone(),
+            start: Vec::new(),
+        };
+        let plan = self.state.optimize(
+            &table
+                .into_plan(None)?
+                .project([declared.clone()])?
+                .build()?,
+        )?;
+        let is_timestamp = matches!(plan.schema().field(0).data_type(), DataType::Timestamp(..));
+        let mut scratch = Lowering::new(self.state);
+        if let [branch] = &scratch.branches(&plan)?[..]
+            && is_timestamp
+            && let Some((Root::Source(time), shift)) =
+                scratch.trace(branch, branch.stages.len(), branch.column(0))?
+            && shift <= 0
+            && time.any_column_refs()
+            && !time.is_volatile()
+            && !matches!(
+                time,
+                Expr::BinaryExpr(BinaryExpr {
+                    op: Operator::Minus,
+                    ..
+                })
+            )
+        {
+            return Ok(Some((time, shift.saturating_neg())));
+        }
+        plan_err!(
+            "a watermark must be a TIMESTAMP of the row less a fixed delay, such as t - INTERVAL '5' SECOND; \
+             months and years are not fixed"
+        )
+    }
+}
+
+/// Strips casts that keep the instant, and constant offsets, which it adds to `shift`.
+fn peel(mut expr: Expr, schema: &DFSchema, shift: &mut i64) -> Expr {
+    let zone_of = |expr: &Expr| match expr.get_type(schema) {
+        Ok(DataType::Timestamp(_, zone)) => Some(zone),
+        _ => None,
+    };
+    loop {
+        let (inner, by) = match &expr {
+            Expr::Cast(cast) => match (zone_of(&cast.expr), cast.field.data_type()) {
+                (Some(from), DataType::Timestamp(TimeUnit::Nanosecond, to))
+                    if from.is_some() || is_utc(to) =>
+                {
+                    (&cast.expr, Some(0))
+                }
+                _ => return expr,
+            },
+            Expr::BinaryExpr(BinaryExpr {
+                left,
+                op: op @ (Operator::Plus | Operator::Minus),
+                right,
+            }) => {
+                let by = zone_of(left).and_then(|zone| fixed_length(right, is_utc(&zone)));
+                (
+                    left,
+                    if *op == Operator::Plus {
+                        by
+                    } else {
+                        by.and_then(i64::checked_neg)
+                    },
+                )
+            }
+            _ => return expr,
+        };
+        let Some(total) = by.and_then(|by| shift.checked_add(by)) else {
+            return expr;
+        };
+        (*shift, expr) = (total, inner.as_ref().clone());
+    }
+}
+
+fn is_utc(zone: &Option<Arc<str>>) -> bool {
+    matches!(zone.as_deref(), None | Some("+00:00" | "UTC"))
+}
+
+/// The length of a literal in nanoseconds, if it is the same on every date.
+fn fixed_length(expr: &Expr, days_are_fixed: bool) -> Option<i64> {
+    match expr.as_literal()? {
+        ScalarValue::DurationNanosecond(nanos) => *nanos,
+        ScalarValue::IntervalMonthDayNano(Some(interval))
+            if interval.months == 0 && (days_are_fixed || interval.days == 0) =>
+        {
+            i64::from(interval.days)
+                .checked_mul(DAY)?
+                .checked_add(interval.nanoseconds)
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,206 @@
+//! Aggregation over event-time windows.
+//!
+//! State is immutable *runs*: batches of keys and accumulator state. Each chunk of input becomes a
+//! run for every pane it touches ([`PartialAggregate`]). Runs are merged as they pile up, and a
+//! window's result is the merge of its panes. No accumulator lives between steps, so a checkpoint
+//! is a list of runs, of which only the new ones need writing.
+//!
+//! Every choice of what to merge depends on the rows alone. That makes results repeat bit for bit
+//! at any worker count, whenever checkpoints were taken.
+
+mod distinct;
+mod function;
+mod pane;
+mod partial;
+mod shard;
+mod state;
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::error::Result;
+use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
+use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
+use datafusion::physical_plan::aggregates::order::GroupOrdering;
+
+pub(crate) use function::Function;
+pub(crate) use pane::{Pane, Run};
+pub(crate) use partial::{Arguments, PartialAggregate};
+pub(crate) use shard::Shard;
+pub(crate) use state::AggregateState;
+
+use crate::arrays::{batch_of, detach};
+use crate::{OperatorId, Windows};
+
+/// What a window aggregate computes.
+#[derive(Debug)]
+pub(crate) struct Aggregation {
+    pub id: OperatorId,
+    pub label: String,
+    pub windows: Windows,
+    /// For each `GROUP BY` key that is a bound of the window, its distance from the start.
+    pub bounds: Vec<Option<i64>>,
+    pub functions: Vec<Function>,
+    /// The keys that are not bounds.
+    pub key_schema: SchemaRef,
+    /// Those keys, then each function's state.
+    pub run_schema: SchemaRef,
+    /// All keys, then each function's result.
+    pub output_schema: SchemaRef,
+}
+
+impl Aggregation {
+    pub(crate) fn new(
+        (id, label): (OperatorId, String),
+        windows: Windows,
+        bounds: Vec<Option<i64>>,
+        functions: Vec<Function>,
+        output_schema: SchemaRef,
+    ) -> Self {
+        let keys = output_schema
+            .fields()
+            .iter()
+            .zip(&bounds)
+            .filter(|(_, bound)| bound.is_none());
+        let keys: Vec<_> = keys.map(|(field, _)| Arc::clone(field)).collect();
+        let states = functions.iter().flat_map(|function| &function.state_types);
+        let types = keys.iter().map(|key| key.data_type()).chain(states);
+        let fields = types
+            .enumerate()
+            .map(|(index, data_type)| Field::new(index.to_string(), data_type.clone(), true));
+        let run_schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        Self {
+            id,
+            label,
+            windows,
+            bounds,
+            functions,
+            key_schema: Arc::new(Schema::new(keys)),
+            run_schema,
+            output_schema,
+        }
+    }
+
+    pub(crate) fn key_count(&self) -> usize {
+        self.key_schema.fields().len()
+    }
+
+    /// Merges runs, oldest first, into one with a row for each key.
+    pub(crate) fn merge<'a>(
+        &self,
+        runs: impl IntoIterator<Item = &'a RecordBatch>,
+    ) -> Result<RecordBatch> {
+        let (keys, accumulators) = self.accumulate(runs)?;
+        let rows = keys.len();
+        self.run_of(keys.finish()?, accumulators, rows)
+    }
+
+    /// The result rows of the window at `start`, whose runs are given.
+    pub(crate) fn finish<'a>(
+        &self,
+        start: i64,
+        runs: impl IntoIterator<Item = &'a RecordBatch>,
+    ) -> Result<RecordBatch> {
+        let (keys, accumulators) = self.accumulate(runs)?;
+        let rows = keys.len();
+        let mut columns = self.with_bounds(start, keys.finish()?, rows);
+        for mut accumulator in accumulators {
+            columns.push(accumulator.evaluate(EmitTo::All)?);
+        }
+        batch_of(&self.output_schema, columns, rows)
+    }
+
+    /// The `GROUP BY` columns of a run's rows in the window at `start`.
+    pub(crate) fn keys_of(&self, start: i64, run: &RecordBatch) -> Result<RecordBatch> {
+        let columns = self.with_bounds(
+            start,
+            run.columns()[..self.key_count()].to_vec(),
+            run.num_rows(),
+        );
+        let schema = Schema::new(self.output_schema.fields()[..self.bounds.len()].to_vec());
+        batch_of(&Arc::new(schema), columns, run.num_rows())
+    }
+
+    fn with_bounds(&self, start: i64, keys: Vec<ArrayRef>, rows: usize) -> Vec<ArrayRef> {
+        let mut keys = keys.into_iter();
+        let column = |bound: &Option<i64>| match bound {
+            Some(shift) => Some(
+                Arc::new(Int64Array::from_value(start.saturating_add(*shift), rows)) as ArrayRef,
+            ),
+            None => keys.next(),
+        };
+        self.bounds.iter().filter_map(column).collect()
+    }
+
+    fn accumulate<'a>(
+        &self,
+        runs: impl IntoIterator<Item = &'a RecordBatch>,
+    ) -> Result<(Keys, Vec<Box<dyn GroupsAccumulator>>)> {
+        let mut keys = Keys::try_new(&self.key_schema)?;
+        let mut accumulators = self
+            .functions
+            .iter()
+            .map(Function::accumulator)
+            .collect::<Result<Vec<_>>>()?;
+        let mut groups = Vec::new();
+        for run in runs {
+            let (key_columns, mut states) = run.columns().split_at(self.key_count());
+            keys.intern(key_columns, run.num_rows(), &mut groups)?;
+            for (function, accumulator) in self.functions.iter().zip(&mut accumulators) {
+                let (state, rest) = states.split_at(function.state_types.len());
+                accumulator.merge_batch(state, &groups, keys.len())?;
+                states = rest;
+            }
+        }
+        Ok((keys, accumulators))
+    }
+
+    fn run_of(
+        &self,
+        mut columns: Vec<ArrayRef>,
+        accumulators: Vec<Box<dyn GroupsAccumulator>>,
+        rows: usize,
+    ) -> Result<RecordBatch> {
+        for mut accumulator in accumulators {
+            columns.extend(accumulator.state(EmitTo::All)?);
+        }
+        batch_of(
+            &self.run_schema,
+            columns.into_iter().map(detach).collect(),
+            rows,
+        )
+    }
+}
+
+/// Numbers distinct keys in order of appearance. With no key columns there is one key.
+struct Keys(Option<Box<dyn GroupValues>>);
+
+impl Keys {
+    fn try_new(schema: &SchemaRef) -> Result<Self> {
+        let keyed = !schema.fields().is_empty();
+        Ok(Self(
+            keyed
+                .then(|| new_group_values(Arc::clone(schema), &GroupOrdering::None))
+                .transpose()?,
+        ))
+    }
+
+    fn intern(&mut self, columns: &[ArrayRef], rows: usize, groups: &mut Vec<usize>) -> Result<()> {
+        groups.clear();
+        match &mut self.0 {
+            Some(values) => values.intern(columns, groups)?,
+            None => groups.resize(rows, 0),
+        }
+        Ok(())
+    }
+
+    fn len(&self) -> usize {
+        self.0.as_ref().map_or(1, |values| values.len())
+    }
+
+    fn finish(self) -> Result<Vec<ArrayRef>> {
+        self.0
+            .map_or(Ok(Vec::new()), |mut values| values.emit(EmitTo::All))
+    }
+}

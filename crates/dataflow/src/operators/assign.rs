@@ -1,0 +1,149 @@
+//! Puts rows into windows or panes, and takes out those that are late.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, Int64Array, UInt32Array};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::exec_err;
+use datafusion::error::Result;
+use datafusion::physical_expr::PhysicalExprRef;
+
+use crate::arrays::{batch_of, evaluate, nanoseconds};
+use crate::read::all_but;
+use crate::windows::show_time;
+use crate::{Chunk, Windows};
+
+/// For each clock, how far each input message was behind its partition's watermark: 0 if it was
+/// not, and `None` if no message was.
+pub(crate) type Lags = [Option<Vec<i64>>];
+
+/// An input message whose first window had closed.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct LateRow {
+    pub message: u32,
+    pub window_end: i64,
+    pub watermark: i64,
+}
+
+/// Adds a last column: the start of a row's pane, or of each of its windows in turn.
+#[derive(Debug)]
+pub(crate) struct AssignWindows {
+    pub time: PhysicalExprRef,
+    pub windows: Windows,
+    pub panes: bool,
+    /// The clock by which rows are judged late, if they are judged here.
+    pub clock: Option<usize>,
+    pub schema: SchemaRef,
+}
+
+impl AssignWindows {
+    pub(crate) fn apply(
+        &self,
+        mut chunk: Chunk,
+        lags: &Lags,
+        late: &mut Vec<LateRow>,
+    ) -> Result<Chunk> {
+        let times = nanoseconds(&evaluate(&self.time, &chunk.batch)?)?;
+        if times.null_count() > 0 {
+            return exec_err!(
+                "the event time is NULL, so the row is in no window; a WHERE clause can leave such rows out"
+            );
+        }
+        let mut starts = self.last_starts(times.values())?;
+        let mut times = times.values().clone();
+        let lag = self.clock.and_then(|clock| lags.get(clock)?.as_ref());
+        if let (Some(lag), Some(origins)) = (lag, &chunk.origins) {
+            let dropped = self.judge(&times, origins, lag, late);
+            if !dropped.is_empty() {
+                let keep = all_but(times.len(), dropped);
+                chunk = chunk.filter(&keep)?;
+                times = keep.values().set_indices().map(|row| times[row]).collect();
+                starts = keep.values().set_indices().map(|row| starts[row]).collect();
+            }
+        }
+        if !self.panes && self.windows.overlap() > 1 {
+            let (rows, all_starts): (Vec<u32>, Vec<i64>) = (0..times.len())
+                .flat_map(|row| {
+                    let starts = self.windows.first_start(times[row])..=starts[row];
+                    starts
+                        .step_by(self.windows.slide as usize)
+                        .map(move |start| (row as u32, start))
+                })
+                .unzip();
+            chunk = chunk.take(&rows.into())?;
+            starts = all_starts;
+        }
+        let mut columns = chunk.batch.columns().to_vec();
+        columns.push(Arc::new(Int64Array::from(starts)));
+        let batch = batch_of(&self.schema, columns, chunk.len())?;
+        Ok(chunk.with_batch(batch))
+    }
+
+    /// The start of each row's pane, or of its last window.
+    fn last_starts(&self, times: &[i64]) -> Result<Vec<i64>> {
+        let step = if self.panes {
+            self.windows.pane()
+        } else {
+            self.windows.slide
+        };
+        let (least, most) = times
+            .iter()
+            .fold((i64::MAX, i64::MIN), |(least, most), &time| {
+                (least.min(time), most.max(time))
+            });
+        if times.is_empty() {
+            return Ok(Vec::new());
+        }
+        if let Some(time) = [least, most]
+            .into_iter()
+            .find(|&time| !self.windows.covers(time))
+        {
+            return exec_err!(
+                "the event time {} is too near the end of the range of timestamps for this window",
+                show_time(time)
+            );
+        }
+        // A chunk mostly lies in one or two slices, and then needs no division.
+        let (first, last) = (
+            self.windows.floor(least, step),
+            self.windows.floor(most, step),
+        );
+        Ok(match last.abs_diff(first) / step as u64 {
+            0 => vec![first; times.len()],
+            1 => times
+                .iter()
+                .map(|&time| if time < last { first } else { last })
+                .collect(),
+            _ => times
+                .iter()
+                .map(|&time| self.windows.floor(time, step))
+                .collect(),
+        })
+    }
+
+    /// Reports the late rows, and returns their indexes.
+    fn judge(
+        &self,
+        times: &[i64],
+        origins: &UInt32Array,
+        lag: &[i64],
+        late: &mut Vec<LateRow>,
+    ) -> Vec<usize> {
+        let mut dropped = Vec::new();
+        for (row, (&time, &message)) in times.iter().zip(origins.values()).enumerate() {
+            if lag[message as usize] > 0 {
+                let watermark = time.saturating_add(lag[message as usize]);
+                let window_end = self.windows.first_start(time) + self.windows.size;
+                if window_end <= watermark {
+                    late.push(LateRow {
+                        message,
+                        window_end,
+                        watermark,
+                    });
+                    dropped.push(row);
+                }
+            }
+        }
+        dropped
+    }
+}

@@ -1,0 +1,135 @@
+//! What is committed with each step.
+
+use freshetdb_store::TopicId;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+
+/// The version of step records and checkpoints. It also covers all that decides their content:
+/// the key hash, the layout of accumulator state and the rules for merging runs.
+const FORMAT_VERSION: u32 = 1;
+
+/// Row counts since a query began. They are exact across restarts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counters {
+    /// Messages read.
+    pub input_rows: u64,
+    /// Rows written, over all outputs.
+    pub output_rows: u64,
+    /// Messages that came too late for a window.
+    pub late_rows: u64,
+    /// Messages and result rows that were quarantined.
+    pub rejected_rows: u64,
+    /// Processor time of the committed steps.
+    pub cpu_nanos: u64,
+}
+
+/// How far one topic has been read.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SourceProgress {
+    /// The topic.
+    pub topic: TopicId,
+    /// The next offset of each partition.
+    pub offsets: Vec<u64>,
+    /// Each partition's newest write time. Empty until a row is read, and without a watermark.
+    pub(crate) last_writes: Vec<i64>,
+    /// Whether a commit has been read only in part.
+    pub(crate) inside_commit: bool,
+    /// Whether all is read and no more is expected.
+    pub(crate) ended: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ClockProgress {
+    /// Each partition's watermark.
+    pub partitions: Vec<i64>,
+    /// The largest event time that was too far ahead of its write time to count.
+    pub skewed_time: Option<i64>,
+    pub skewed_rows: u64,
+}
+
+/// A query's position after a step: everything but its operators' state.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    /// The number of the last step; 0 before the first.
+    pub step: u64,
+    /// One entry for each topic that the query reads.
+    pub sources: Vec<SourceProgress>,
+    /// Row counts.
+    pub counters: Counters,
+    /// The least watermark: `i64::MIN` before there is one, `i64::MAX` once the input has ended.
+    pub watermark: i64,
+    pub(crate) clocks: Vec<ClockProgress>,
+}
+
+impl Progress {
+    /// Whether every input is read to an end that is sealed, or that its writers have finished.
+    pub fn has_ended(&self) -> bool {
+        self.sources.iter().all(|source| source.ended)
+    }
+
+    /// The position of a query that will start reading each topic at these offsets.
+    pub fn starting_at(starts: impl IntoIterator<Item = (TopicId, Vec<u64>)>) -> Self {
+        let source = |(topic, offsets)| SourceProgress {
+            topic,
+            offsets,
+            last_writes: Vec::new(),
+            inside_commit: false,
+            ended: false,
+        };
+        Self {
+            step: 0,
+            sources: starts.into_iter().map(source).collect(),
+            counters: Counters::default(),
+            watermark: i64::MIN,
+            clocks: Vec::new(),
+        }
+    }
+}
+
+/// All that is needed to run a step again with the same effect on state.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StepRecord {
+    /// Where the step left the query. Its input lies between the previous offsets and these.
+    pub after: Progress,
+    /// What `now()` gave.
+    pub(crate) now: i64,
+    /// How the input was cut up, which fixes the order in which floats are added.
+    pub(crate) morsels: Vec<MorselRecord>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct MorselRecord {
+    pub source: usize,
+    /// This many of the source's next messages, in the topic's order.
+    pub rows: u64,
+    /// Those that were quarantined.
+    pub withheld: Vec<u32>,
+}
+
+impl StepRecord {
+    /// The record as it is stored.
+    pub fn encode(&self) -> Result<Vec<u8>> {
+        encode_versioned(self)
+    }
+
+    /// Reads a stored record.
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        Ok(decode_versioned(bytes)?.0)
+    }
+}
+
+pub(crate) fn encode_versioned(value: &impl Serialize) -> Result<Vec<u8>> {
+    Ok(postcard::to_stdvec(&(FORMAT_VERSION, value))?)
+}
+
+/// Reads a value and returns the bytes after it.
+pub(crate) fn decode_versioned<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, &[u8])> {
+    match postcard::take_from_bytes::<u32>(bytes)? {
+        (FORMAT_VERSION, rest) => Ok(postcard::take_from_bytes(rest)?),
+        (version, _) => Err(Error::IncompatibleState(format!(
+            "it has format version {version}, and this release reads version {FORMAT_VERSION}"
+        ))),
+    }
+}
