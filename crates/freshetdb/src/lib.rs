@@ -1,1 +1,48 @@
-//! A streaming SQL database on Apache DataFusion.
+//! Freshet is a streaming SQL database. Topics and the continuous queries over them share one
+//! directory, every acknowledged row is durable and readable at once, and each input row affects
+//! a query's output exactly once.
+//!
+//! ```no_run
+//! # async fn example() -> freshetdb::Result<()> {
+//! let db = freshetdb::Database::open("./freshet-data").await?;
+//! let session = db.session();
+//! session.sql("CREATE TOPIC readings (sensor TEXT, celsius DOUBLE)").await?;
+//! session.sql("CREATE TOPIC alerts (sensor TEXT, celsius DOUBLE)").await?;
+//! session
+//!     .sql("CREATE STREAMING QUERY hot AS INSERT INTO alerts SELECT * FROM readings WHERE celsius > 90")
+//!     .await?;
+//! session.sql("INSERT INTO readings VALUES ('boiler', 97.5), ('hall', 19.0)").await?;
+//! session.sql("WAIT FOR STREAMING QUERY hot").await?;
+//! session.sql("SELECT * FROM alerts").await?.show().await?;
+//! db.close().await
+//! # }
+//! ```
+
+mod catalog;
+mod database;
+mod engine;
+mod error;
+mod observer;
+mod planner;
+mod query;
+mod session;
+mod settings;
+mod sys;
+mod topic;
+
+pub use datafusion;
+
+pub use database::{Database, DatabaseBuilder};
+pub use error::{Error, Result};
+pub use freshetdb_sql::sqlparser::tokenizer::Span;
+pub use observer::{Observer, Progress, ProgressUnit};
+pub use session::{Outcome, Session};
+pub use topic::{Appended, ReadFrom, Subscription};
+
+/// The parts that a database can be given in place of its own: clock, workers and storage.
+pub mod runtime {
+    pub use freshetdb_dataflow::{
+        Exchange, LocalExchange, Parcel, Scheduler, SerialScheduler, SerializedExchange,
+    };
+    pub use freshetdb_store::{Clock, LogDevice, ManualClock, Storage, SystemClock};
+}

@@ -1,0 +1,168 @@
+//! What all the sessions of a database share.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider, TableProvider};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
+use datafusion::optimizer::{Analyzer, Optimizer};
+use datafusion::prelude::SessionConfig;
+use freshetdb_dataflow::Environment;
+use freshetdb_dataflow::logical::{
+    CheckOverflow, PlanGroupWindows, UseStepClock, group_window_udf, window_bound_udf,
+};
+use freshetdb_store::{Clock, Store};
+use tokio::runtime::Handle;
+use tokio::sync::{Mutex, oneshot};
+
+use crate::catalog::{CATALOG, CatalogSchema, SCHEMA};
+use crate::planner::PhysicalPlanner;
+use crate::query::Registry;
+use crate::{Error, Result};
+
+/// What the embedding program registered.
+#[derive(Debug, Default)]
+pub(crate) struct Extensions {
+    pub scalar_functions: Vec<ScalarUDF>,
+    pub aggregate_functions: Vec<AggregateUDF>,
+    pub tables: Vec<(String, Arc<dyn TableProvider>)>,
+}
+
+impl Extensions {
+    /// DataFusion as Freshet sets it up, still without a catalog.
+    pub(crate) fn session_state(&self, environment: &Environment) -> Result<SessionState> {
+        let mut config = SessionConfig::new()
+            .with_default_catalog_and_schema(CATALOG, SCHEMA)
+            .with_create_default_catalog_and_schema(false)
+            .with_information_schema(true)
+            .with_target_partitions(environment.scheduler.workers())
+            // Scans decode on every worker already, and this keeps their rows in commit order.
+            .with_round_robin_repartition(false);
+        config.options_mut().sql_parser.enable_ident_normalization = false;
+        config.options_mut().sql_parser.map_string_types_to_utf8view = false;
+        config.options_mut().sql_parser.collect_spans = true;
+
+        let mut analyzers = Analyzer::new().rules;
+        analyzers.insert(0, Arc::new(PlanGroupWindows));
+        analyzers.extend([Arc::new(CheckOverflow) as _, Arc::new(UseStepClock) as _]);
+        // This rule makes two aggregates of one, and a window must stay one operator.
+        let mut optimizers = Optimizer::new().rules;
+        optimizers.retain(|rule| rule.name() != "single_distinct_aggregation_to_group_by");
+
+        let mut state = SessionStateBuilder::new()
+            .with_config(config)
+            .with_runtime_env(
+                RuntimeEnvBuilder::new()
+                    .with_memory_pool(Arc::clone(&environment.memory))
+                    .build_arc()?,
+            )
+            .with_default_features()
+            .with_analyzer_rules(analyzers)
+            .with_optimizer_rules(optimizers)
+            .build();
+        datafusion_functions_json::register_all(&mut state)?;
+        for function in [group_window_udf(), window_bound_udf()]
+            .iter()
+            .chain(&self.scalar_functions)
+        {
+            state.register_udf(Arc::new(function.clone()))?;
+        }
+        for function in &self.aggregate_functions {
+            state.register_udaf(Arc::new(function.clone()))?;
+        }
+        Ok(state)
+    }
+}
+
+pub(crate) struct Engine {
+    pub store: Store,
+    pub clock: Arc<dyn Clock>,
+    pub environment: Environment,
+    pub runtime: Handle,
+    /// The state that a new session starts from.
+    pub state: SessionState,
+    pub tables: Vec<(String, Arc<dyn TableProvider>)>,
+    pub queries: Registry,
+    /// Held by each DDL statement from its checks to its commit.
+    pub ddl: Mutex<()>,
+}
+
+impl Engine {
+    pub(crate) fn new(
+        store: Store,
+        clock: Arc<dyn Clock>,
+        environment: Environment,
+        runtime: Handle,
+        state: SessionState,
+        tables: Vec<(String, Arc<dyn TableProvider>)>,
+    ) -> Arc<Self> {
+        Arc::new_cyclic(|engine| {
+            let catalog = MemoryCatalogProvider::new();
+            // Registering a schema in memory cannot fail.
+            let _ = catalog.register_schema(SCHEMA, Arc::new(CatalogSchema(engine.clone())));
+            state
+                .catalog_list()
+                .register_catalog(CATALOG.to_owned(), Arc::new(catalog));
+            let state = SessionStateBuilder::from(state)
+                .with_query_planner(Arc::new(PhysicalPlanner(engine.clone())))
+                .build();
+            Self {
+                store,
+                clock,
+                environment,
+                runtime,
+                state,
+                tables,
+                queries: Registry::default(),
+                ddl: Mutex::new(()),
+            }
+        })
+    }
+
+    /// Runs `work` to its end even if the caller stops waiting.
+    pub(crate) async fn detached<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        self.runtime.spawn(work).await?
+    }
+
+    /// Runs `work`, which waits for storage, on a thread that may block.
+    pub(crate) async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.runtime.spawn_blocking(work).await?
+    }
+
+    /// Starts `work` on a worker at once.
+    pub(crate) fn compute<T: Send + 'static, F: FnOnce() -> Result<T> + Send + 'static>(
+        &self,
+        work: F,
+    ) -> impl Future<Output = Result<T>> + use<T, F> {
+        let (sender, receiver) = oneshot::channel();
+        self.environment.scheduler.spawn(Box::new(move || {
+            if !sender.is_closed() {
+                let _ = sender.send(work());
+            }
+        }));
+        async {
+            receiver
+                .await
+                .map_err(|_| Error::Runtime("a worker panicked".into()))?
+        }
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Engine").finish_non_exhaustive()
+    }
+}
+
+/// The engine behind a DataFusion provider or planner, which must not keep it alive.
+pub(crate) fn upgrade(engine: &std::sync::Weak<Engine>) -> Result<Arc<Engine>> {
+    Ok(engine.upgrade().ok_or(freshetdb_store::Error::Closed)?)
+}

@@ -1,0 +1,145 @@
+//! The errors of the public API.
+
+use std::time::Duration;
+
+use datafusion::arrow::error::ArrowError;
+use datafusion::error::DataFusionError;
+use freshetdb_sql::sqlparser::tokenizer::{Location, Span};
+use freshetdb_sql::{Name, ObjectKind};
+
+/// The result of a call on a database.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. A statement that fails has changed nothing, unless its error says so.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The statement or its options are wrong, or ask for something that is not supported.
+    #[error(transparent)]
+    Sql(#[from] freshetdb_sql::Error),
+    /// No object has that name.
+    #[error("{kind} `{name}` does not exist")]
+    NotFound {
+        /// What was looked for.
+        kind: String,
+        /// Its name.
+        name: String,
+        /// Where the statement names it.
+        span: Option<Span>,
+    },
+    /// The name is taken.
+    #[error("{kind} `{name}` already exists")]
+    AlreadyExists {
+        /// What has the name.
+        kind: String,
+        /// The name.
+        name: String,
+    },
+    /// The change would break a view or a streaming query. Drop that one first.
+    #[error("`{name}` is used by {user_kind} `{user}`")]
+    InUse {
+        /// The object that was to change.
+        name: String,
+        /// The kind of object that needs it.
+        user_kind: ObjectKind,
+        /// That object's name.
+        user: String,
+    },
+    /// A row does not fit its topic.
+    #[error("{place}: {cause}")]
+    BadRow {
+        /// A file and line, or an index in a batch.
+        place: String,
+        /// What is wrong, and what became of the other rows.
+        cause: String,
+    },
+    /// `WAIT FOR` cannot end, because a query is stopped or suspended.
+    #[error("streaming query `{query}` {cause}")]
+    NotRunning {
+        /// The query.
+        query: String,
+        /// Its state, and the reason for it.
+        cause: String,
+    },
+    /// `WAIT FOR` reached its `TIMEOUT`.
+    #[error("streaming query `{query}` did not catch up within {timeout:?}")]
+    Timeout {
+        /// The query.
+        query: String,
+        /// The time that was allowed.
+        timeout: Duration,
+    },
+    /// The database could not be opened with these settings, or a worker failed.
+    #[error("{0}")]
+    Runtime(String),
+    /// Storage refused or failed, or the database is closed.
+    #[error(transparent)]
+    Store(#[from] freshetdb_store::Error),
+    /// A file cannot be read.
+    #[error(transparent)]
+    Format(#[from] freshetdb_formats::Error),
+    /// A stream failed.
+    #[error(transparent)]
+    Stream(#[from] freshetdb_dataflow::Error),
+    /// DataFusion could not plan or run a query.
+    #[error("{}", .0.find_root().message())]
+    DataFusion(#[from] DataFusionError),
+}
+
+impl Error {
+    /// The part of the statement that the error is about, if that is known.
+    pub fn span(&self) -> Option<Span> {
+        match self {
+            Self::Sql(error) => error.span,
+            Self::NotFound { span, .. } => *span,
+            Self::DataFusion(error) => {
+                let span = error.iter().next()?.diagnostic()?.span?;
+                let location = |at: datafusion::common::Location| Location::new(at.line, at.column);
+                Some(Span::new(location(span.start), location(span.end)))
+            }
+            _ => None,
+        }
+    }
+
+    pub(crate) fn sql(message: impl Into<String>, span: Span) -> Self {
+        Self::Sql(freshetdb_sql::Error::new(message, span))
+    }
+
+    pub(crate) fn not_found(kind: impl ToString, name: &Name) -> Self {
+        let span = Some(name.span).filter(|span| *span != Span::empty());
+        Self::NotFound {
+            kind: kind.to_string(),
+            name: name.text.clone(),
+            span,
+        }
+    }
+
+    /// The same message, pointing at `span` in place of text that the statement does not show.
+    pub(crate) fn within(self, what: impl std::fmt::Display, span: Span) -> Self {
+        Self::sql(format!("in {what}: {self}"), span)
+    }
+}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
+        Self::DataFusion(error.into())
+    }
+}
+
+impl From<Error> for DataFusionError {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::DataFusion(error) => error,
+            other => Self::External(Box::new(other)),
+        }
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Self {
+        match error.is_cancelled() {
+            true => freshetdb_store::Error::Closed.into(),
+            false => Self::Runtime(error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! Resolves the names in `FROM` clauses, and `$names`.
+
+use std::ops::ControlFlow;
+
+use datafusion::common::TableReference;
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use freshetdb_dataflow::METADATA_COLUMNS;
+use freshetdb_sql::sqlparser::ast::{
+    self, Ident, ObjectName, Spanned, TableAlias, TableFactor, Value, Visit, VisitMut, VisitorMut,
+    visit_expressions, visit_expressions_mut,
+};
+use freshetdb_sql::{Name, Options, read_index};
+
+use super::relations::Relation;
+use super::{Defined, Planner, finished, proceed, ready};
+use crate::catalog::{self, CATALOG, Object, SCHEMA};
+use crate::{Error, Result, sys};
+
+/// The most terms that `$names` may add to one statement.
+const MAX_EXPANSION: usize = 10_000;
+
+impl Planner<'_> {
+    /// Replaces each `$name` that stands for a value.
+    pub(super) fn expand_definitions(&self, tree: &mut impl VisitMut) -> Result<()> {
+        if self.streaming.is_none() {
+            return Ok(());
+        }
+        let mut terms = 0;
+        finished(visit_expressions_mut(tree, |expr| {
+            let ast::Expr::Value(value) = &expr else {
+                return ControlFlow::Continue(());
+            };
+            let Value::Placeholder(name) = &value.value else {
+                return ControlFlow::Continue(());
+            };
+            let refuse = |message: String| ControlFlow::Break(Error::sql(message, value.span));
+            match self.definitions.get(&name.to_lowercase()) {
+                Some(Defined::Expr(defined)) => {
+                    let _ = visit_expressions(defined, |_| {
+                        terms += 1;
+                        ControlFlow::<()>::Continue(())
+                    });
+                    if terms > MAX_EXPANSION {
+                        return refuse(format!(
+                            "the statement has over {MAX_EXPANSION} terms once its names are expanded"
+                        ));
+                    }
+                    *expr = ast::Expr::Nested(defined.clone());
+                    ControlFlow::Continue(())
+                }
+                Some(Defined::Query(_)) => refuse(format!("{name} is a query; read it in FROM")),
+                None => refuse(format!("{name} is not defined")),
+            }
+        }))
+    }
+
+    /// Plans each table of `query`, and leaves in its place a reference to the returned list.
+    pub(super) fn bind(
+        &mut self,
+        query: &mut ast::Query,
+        reads: &[Options],
+    ) -> Result<Vec<Relation>> {
+        let metadata = mentioned_metadata(query);
+        let mut binder = Binder {
+            planner: self,
+            reads,
+            metadata,
+            scopes: Vec::new(),
+            relations: Vec::new(),
+        };
+        finished(VisitMut::visit(query, &mut binder))?;
+        Ok(binder.relations)
+    }
+
+    /// The plan of a table, and whether it shows metadata columns.
+    fn relation(
+        &mut self,
+        parts: &[Ident],
+        options: Option<Options>,
+        metadata: &[usize],
+    ) -> Result<(LogicalPlan, bool)> {
+        let span = crate::Span::union_iter(parts.iter().map(|part| part.span));
+        let lower: Vec<_> = parts.iter().map(|part| part.value.to_lowercase()).collect();
+        let scan = |name: &str, table| {
+            LogicalPlanBuilder::scan(TableReference::bare(name), provider_as_source(table), None)?
+                .build()
+        };
+        let missing = |text: &str| {
+            Error::not_found(
+                "topic or view",
+                &Name {
+                    text: text.to_owned(),
+                    span,
+                },
+            )
+        };
+        let plan = match &lower.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+            ["information_schema", table] | [CATALOG, "information_schema", table] => {
+                let schema = self
+                    .state
+                    .schema_for_ref(TableReference::partial("information_schema", *table))?;
+                scan(
+                    table,
+                    ready(schema.table(table))?.ok_or_else(|| missing(&lower.join(".")))?,
+                )?
+            }
+            [name] if name.starts_with('$') => match self.definitions.get(*name) {
+                Some(Defined::Query(plan)) => plan.as_ref().clone(),
+                Some(Defined::Expr(_)) => {
+                    return Err(Error::sql(format!("{name} is a value, not a query"), span));
+                }
+                None => return Err(Error::sql(format!("{name} is not defined"), span)),
+            },
+            [sys::BLACKHOLE] => {
+                return Err(Error::sql(
+                    format!("`{}` keeps nothing to read", sys::BLACKHOLE),
+                    span,
+                ));
+            }
+            [_] | [SCHEMA, _] | [CATALOG, SCHEMA, _] => {
+                let name = Name::new(&parts[parts.len() - 1].value, span)?;
+                self.uses.insert(name.text.to_lowercase());
+                match catalog::lookup(self.engine, &name.text)?
+                    .ok_or_else(|| missing(&name.text))?
+                {
+                    Object::Topic(topic) => {
+                        return Ok((
+                            self.read(&topic, options.unwrap_or_default(), metadata)?,
+                            !metadata.is_empty(),
+                        ));
+                    }
+                    Object::View(view) => self
+                        .view(&view)
+                        .map_err(|error| error.within(format!("view `{}`", view.name), span))?,
+                    Object::Table(table) => scan(&name.text, table)?,
+                }
+            }
+            _ => return Err(missing(&lower.join("."))),
+        };
+        match options {
+            Some(_) => Err(no_options(span)),
+            None => Ok((plan, false)),
+        }
+    }
+}
+
+fn no_options(span: crate::Span) -> Error {
+    Error::sql(
+        "only a topic takes WITH (...); put the options where the topic is read",
+        span,
+    )
+}
+
+/// The indexes in [`METADATA_COLUMNS`] of those that the query names.
+fn mentioned_metadata(query: &impl Visit) -> Vec<usize> {
+    let mut mentioned = [false; METADATA_COLUMNS.len()];
+    let _ = visit_expressions(query, |expr| {
+        let name = match expr {
+            ast::Expr::Identifier(name) => Some(name),
+            ast::Expr::CompoundIdentifier(parts) => parts.last(),
+            _ => None,
+        };
+        if let Some(index) = name.and_then(|name| {
+            METADATA_COLUMNS
+                .iter()
+                .position(|column| column.eq_ignore_ascii_case(&name.value))
+        }) {
+            mentioned[index] = true;
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    (0..mentioned.len())
+        .filter(|&index| mentioned[index])
+        .collect()
+}
+
+struct Binder<'p, 'a> {
+    planner: &'p mut Planner<'a>,
+    reads: &'p [Options],
+    metadata: Vec<usize>,
+    /// For each enclosing query, the names that its `WITH` has defined so far, and the clause.
+    scopes: Vec<(Vec<String>, Option<ast::With>)>,
+    relations: Vec<Relation>,
+}
+
+impl Binder<'_, '_> {
+    fn bind_table(&mut self, factor: &mut TableFactor) -> Result<()> {
+        let TableFactor::Table {
+            name,
+            alias,
+            args,
+            with_hints,
+            ..
+        } = factor
+        else {
+            return Ok(());
+        };
+        let options = read_index(with_hints)
+            .and_then(|index| self.reads.get(index))
+            .cloned();
+        with_hints.clear();
+        let parts: Vec<_> = name
+            .0
+            .iter()
+            .filter_map(|part| part.as_ident().cloned())
+            .collect();
+        let is_cte = matches!(&parts[..], [part] if self.scopes.iter().any(|(names, _)| names.contains(&part.value.to_lowercase())));
+        let Some(last) = parts.last().filter(|_| args.is_none() && !is_cte) else {
+            return options.map_or(Ok(()), |_| Err(no_options(name.span())));
+        };
+        let (plan, has_metadata) = self.planner.relation(&parts, options, &self.metadata)?;
+        let alias = alias.get_or_insert_with(|| TableAlias {
+            explicit: false,
+            name: last.clone(),
+            columns: Vec::new(),
+            at: None,
+        });
+        let metadata = if has_metadata {
+            self.metadata
+                .iter()
+                .map(|&index| METADATA_COLUMNS[index])
+                .collect()
+        } else {
+            Vec::new()
+        };
+        *name = ObjectName::from(vec![Relation::reference(self.relations.len())]);
+        self.relations.push(Relation {
+            plan,
+            alias: alias.name.value.clone(),
+            metadata,
+        });
+        Ok(())
+    }
+}
+
+impl VisitorMut for Binder<'_, '_> {
+    type Break = Error;
+
+    /// A `WITH` clause is walked here, because each of its names is in scope only after its query.
+    fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
+        let mut with = query.with.take();
+        let scope = self.scopes.len();
+        self.scopes.push((Vec::new(), None));
+        let recursive = with.as_ref().is_some_and(|with| with.recursive);
+        for cte in with.iter_mut().flat_map(|with| &mut with.cte_tables) {
+            let name = cte.alias.name.value.to_lowercase();
+            self.scopes[scope].0.extend(recursive.then(|| name.clone()));
+            VisitMut::visit(&mut cte.query, self)?;
+            self.scopes[scope].0.push(name);
+        }
+        self.scopes[scope].1 = with;
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
+        query.with = self.scopes.pop().and_then(|(_, with)| with);
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        proceed(self.bind_table(factor))
+    }
+}

@@ -1,0 +1,252 @@
+//! Rewrites `GROUP BY HOP(...)`, `HOP_END()` and their kin into the dataflow's marker functions.
+
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use freshetdb_dataflow::Windows;
+use freshetdb_dataflow::logical::{GROUP_WINDOW, WINDOW_BOUND};
+use freshetdb_sql::sqlparser::ast::{
+    self, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, GroupByExpr,
+    Ident, ObjectName, SelectItem, SetExpr, Spanned, VisitMut, VisitorMut, visit_expressions,
+    visit_expressions_mut,
+};
+
+use super::relations::plain_argument;
+use super::{finished, proceed};
+use crate::{Error, Result};
+
+/// `window_time` is the last millisecond of a window.
+const MILLISECOND: Duration = Duration::from_millis(1);
+
+pub(super) fn mark(query: &mut ast::Query) -> Result<()> {
+    finished(query.visit(&mut Marker))?;
+    finished(visit_expressions(query, |expr| match Call::of(expr) {
+        Some(call) if call.name == "session" => {
+            ControlFlow::Break(Error::sql("session windows are not supported", expr.span()))
+        }
+        Some(call) if call.is_window() => ControlFlow::Break(Error::sql(
+            format!("{} must be a key of GROUP BY", call.name.to_uppercase()),
+            expr.span(),
+        )),
+        Some(call) if call.bound().is_some() => ControlFlow::Break(Error::sql(
+            format!(
+                "{}() needs a window in the GROUP BY of its SELECT",
+                call.name.to_uppercase()
+            ),
+            expr.span(),
+        )),
+        _ => ControlFlow::Continue(()),
+    }))
+}
+
+struct Call<'a> {
+    /// In lower case.
+    name: String,
+    arguments: &'a [FunctionArg],
+}
+
+#[derive(Clone, Copy)]
+enum Bound {
+    Start,
+    End,
+    Time,
+}
+
+impl<'a> Call<'a> {
+    fn of(expr: &'a ast::Expr) -> Option<Self> {
+        let ast::Expr::Function(ast::Function {
+            name,
+            args: FunctionArguments::List(list),
+            ..
+        }) = expr
+        else {
+            return None;
+        };
+        Some(Self {
+            name: name.to_string().to_lowercase(),
+            arguments: &list.args,
+        })
+    }
+
+    fn is_window(&self) -> bool {
+        matches!(self.name.as_str(), "hop" | "hoppingwindow" | "tumble")
+    }
+
+    fn bound(&self) -> Option<Bound> {
+        match self
+            .name
+            .strip_prefix("hop_")
+            .or_else(|| self.name.strip_prefix("tumble_"))?
+        {
+            "start" => Some(Bound::Start),
+            "end" => Some(Bound::End),
+            "rowtime" => Some(Bound::Time),
+            _ => None,
+        }
+    }
+}
+
+/// The window of one `SELECT`.
+struct Window {
+    /// The arguments as written, which a bound may repeat.
+    arguments: String,
+    size: Duration,
+    start: ast::Expr,
+}
+
+impl Window {
+    fn parse(expr: &ast::Expr, call: &Call) -> Result<Self> {
+        let usage = || {
+            Error::sql(
+                "write HOP(time, slide, size [, delay]), HoppingWindow(time, slide, size) or TUMBLE(time, size)",
+                expr.span(),
+            )
+        };
+        let arguments: Vec<_> = call
+            .arguments
+            .iter()
+            .map(plain_argument)
+            .collect::<Option<_>>()
+            .ok_or_else(usage)?;
+        let (time, lengths) = arguments.split_first().ok_or_else(usage)?;
+        let lengths = lengths
+            .iter()
+            .map(|length| freshetdb_sql::duration(length))
+            .collect::<Result<Vec<_>, _>>()?;
+        let (slide, size, delay) = match (call.name.as_str(), &lengths[..]) {
+            ("tumble", &[size]) => (size, size, None),
+            ("hop" | "hoppingwindow", &[slide, size]) => (slide, size, None),
+            ("hop", &[slide, size, delay]) => (slide, size, Some(delay)),
+            _ => return Err(usage()),
+        };
+        Windows::try_new(slide, size, Duration::ZERO)
+            .map_err(|error| Error::sql(Error::from(error).to_string(), expr.span()))?;
+        let start = marker(
+            GROUP_WINDOW,
+            (*time).clone(),
+            [slide, size, Duration::ZERO].into_iter().chain(delay),
+        );
+        Ok(Self {
+            arguments: normalized(call.arguments),
+            size,
+            start,
+        })
+    }
+
+    /// Replaces the bounds in `tree`. Returns whether there were any.
+    fn replace_bounds(&self, tree: &mut impl VisitMut) -> Result<bool> {
+        let mut replaced = false;
+        finished(visit_expressions_mut(tree, |expr| {
+            let Some((bound, arguments)) =
+                Call::of(expr).and_then(|call| Some((call.bound()?, call.arguments)))
+            else {
+                return ControlFlow::Continue(());
+            };
+            if !arguments.is_empty() && normalized(arguments) != self.arguments {
+                return ControlFlow::Break(Error::sql(
+                    "a window's bound takes no arguments, or those of the window in GROUP BY",
+                    expr.span(),
+                ));
+            }
+            *expr = match bound {
+                Bound::Start => self.start.clone(),
+                Bound::End => marker(WINDOW_BOUND, self.start.clone(), [self.size]),
+                Bound::Time => marker(WINDOW_BOUND, self.start.clone(), [self.size - MILLISECOND]),
+            };
+            replaced = true;
+            ControlFlow::Continue(())
+        }))?;
+        Ok(replaced)
+    }
+}
+
+/// Arguments in a form that does not depend on how their durations are spelled.
+fn normalized(arguments: &[FunctionArg]) -> String {
+    let show = |argument| {
+        plain_argument(argument)
+            .and_then(|expr| freshetdb_sql::duration(expr).ok())
+            .map_or_else(|| argument.to_string(), |length| format!("{length:?}"))
+    };
+    arguments.iter().map(show).collect::<Vec<_>>().join(",")
+}
+
+fn marker(name: &str, time: ast::Expr, lengths: impl IntoIterator<Item = Duration>) -> ast::Expr {
+    let lengths = lengths
+        .into_iter()
+        .map(|length| ast::Expr::value(ast::Value::Number(length.as_nanos().to_string(), false)));
+    let args = [time]
+        .into_iter()
+        .chain(lengths)
+        .map(|argument| FunctionArg::Unnamed(FunctionArgExpr::Expr(argument)))
+        .collect();
+    ast::Expr::Function(ast::Function {
+        name: ObjectName::from(vec![Ident::new(name)]),
+        uses_odbc_syntax: false,
+        parameters: FunctionArguments::None,
+        args: FunctionArguments::List(FunctionArgumentList {
+            duplicate_treatment: None,
+            args,
+            clauses: Vec::new(),
+        }),
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group: Vec::new(),
+    })
+}
+
+/// Marks the window of one `SELECT`, if it has one that is not marked yet.
+fn mark_select(select: &mut ast::Select) -> Result<Option<Window>> {
+    let GroupByExpr::Expressions(keys, _) = &mut select.group_by else {
+        return Ok(None);
+    };
+    let mut found = None;
+    for key in keys {
+        let Some(call) = Call::of(key).filter(Call::is_window) else {
+            continue;
+        };
+        if found.is_some() {
+            return Err(Error::sql("GROUP BY can have only one window", key.span()));
+        }
+        let window = Window::parse(key, &call)?;
+        *key = window.start.clone();
+        found = Some(window);
+    }
+    let Some(window) = found else { return Ok(None) };
+    for item in &mut select.projection {
+        let written = item.to_string();
+        if window.replace_bounds(item)?
+            && let SelectItem::UnnamedExpr(expr) = item
+        {
+            *item = SelectItem::ExprWithAlias {
+                expr: expr.clone(),
+                alias: Ident::new(written),
+            };
+        }
+    }
+    window.replace_bounds(&mut select.having)?;
+    window.replace_bounds(&mut select.qualify)?;
+    Ok(Some(window))
+}
+
+struct Marker;
+
+impl VisitorMut for Marker {
+    type Break = Error;
+
+    /// `ORDER BY` belongs to the query, but sees the window of its `SELECT`.
+    fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
+        let SetExpr::Select(select) = query.body.as_mut() else {
+            return ControlFlow::Continue(());
+        };
+        proceed(mark_select(select).and_then(|window| {
+            window.map_or(Ok(()), |window| {
+                window.replace_bounds(&mut query.order_by).map(drop)
+            })
+        }))
+    }
+
+    fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
+        proceed(mark_select(select).map(drop))
+    }
+}

@@ -1,0 +1,263 @@
+//! From Freshet's SQL to DataFusion's plans.
+//!
+//! DataFusion's SQL planner does the work. Before it sees a query, the tables are resolved
+//! ([`bind`]), identifiers get their declared spelling ([`spelling`]), and windows in `GROUP BY`
+//! become marker functions ([`group_windows`]).
+
+mod bind;
+mod group_windows;
+mod insert;
+mod physical;
+mod read;
+mod relations;
+mod source_exec;
+mod spelling;
+mod wildcards;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{
+    ExplainFormat, ExplainOption, Expr, LogicalPlan, LogicalPlanBuilder,
+};
+use freshetdb_dataflow::logical::stream_tables;
+use freshetdb_dataflow::{Dataflow, Output, lower};
+use freshetdb_sql::sqlparser::ast::{self, Spanned};
+use freshetdb_sql::{Body, BodyStatement, Definition, Query};
+use freshetdb_store::TopicId;
+use futures::FutureExt;
+
+pub(crate) use physical::PhysicalPlanner;
+pub(crate) use read::{StreamInput, TimeSettings, watermark_expr};
+pub(crate) use source_exec::SourceExec;
+
+use crate::catalog::View;
+use crate::engine::Engine;
+use crate::{Error, Result, Span, settings};
+
+/// Views and `$names` are copied to each place that uses them, so their use can double a plan at
+/// every level.
+const MAX_PLAN_NODES: usize = 5000;
+const MAX_VIEW_DEPTH: usize = 64;
+
+/// Plans the queries of one statement.
+pub(crate) struct Planner<'a> {
+    engine: &'a Arc<Engine>,
+    state: &'a SessionState,
+    /// In a streaming query, its defaults for time. Every read is then a stream.
+    streaming: Option<TimeSettings>,
+    /// Whether `inputs` come from a stored query, and so are settled.
+    is_stored: bool,
+    definitions: HashMap<String, Defined>,
+    view_depth: usize,
+    /// What a streaming query knows of each topic that it reads.
+    pub inputs: BTreeMap<TopicId, StreamInput>,
+    /// Every topic and view that was used, in lower case.
+    pub uses: BTreeSet<String>,
+}
+
+enum Defined {
+    Query(Box<LogicalPlan>),
+    Expr(Box<ast::Expr>),
+}
+
+impl<'a> Planner<'a> {
+    pub(crate) fn finite(engine: &'a Arc<Engine>, state: &'a SessionState) -> Self {
+        Self {
+            engine,
+            state,
+            streaming: None,
+            is_stored: false,
+            definitions: HashMap::new(),
+            view_depth: 0,
+            inputs: BTreeMap::new(),
+            uses: BTreeSet::new(),
+        }
+    }
+
+    /// For the body of a streaming query. `inputs` is empty unless the query is stored.
+    pub(crate) fn streaming(
+        engine: &'a Arc<Engine>,
+        state: &'a SessionState,
+        time: TimeSettings,
+        inputs: BTreeMap<TopicId, StreamInput>,
+    ) -> Self {
+        Self {
+            streaming: Some(time),
+            is_stored: !inputs.is_empty(),
+            inputs,
+            ..Self::finite(engine, state)
+        }
+    }
+
+    pub(crate) fn query(&mut self, query: &Query) -> Result<LogicalPlan> {
+        let mut ast = query.ast.clone();
+        self.expand_definitions(&mut ast)?;
+        let mut relations = self.bind(&mut ast, &query.reads)?;
+        let spellings = spelling::respell(&mut ast, &mut relations)?;
+        wildcards::hide_metadata(&mut ast, &relations)?;
+        group_windows::mark(&mut ast)?;
+
+        let mut state = self.state.clone();
+        state.register_relation_planner(Arc::new(relations::BoundRelations(relations)))?;
+        let plan = ready(settings::plan_builtin(
+            &state,
+            Box::new(ast::Statement::Query(ast)),
+        ))?;
+        let mut nodes = 0;
+        plan.apply_with_subqueries(|_| {
+            nodes += 1;
+            Ok(if nodes > MAX_PLAN_NODES {
+                TreeNodeRecursion::Stop
+            } else {
+                TreeNodeRecursion::Continue
+            })
+        })?;
+        if nodes > MAX_PLAN_NODES {
+            return Err(Error::sql(
+                format!(
+                    "the query has over {MAX_PLAN_NODES} operators once its views and names are expanded"
+                ),
+                Span::empty(),
+            ));
+        }
+        spellings.restore(plan)
+    }
+
+    /// A query whose columns take `names`, if there are any.
+    pub(crate) fn named_query(&mut self, query: &Query, names: &[String]) -> Result<LogicalPlan> {
+        let plan = self.query(query)?;
+        let columns = plan.schema().columns();
+        if names.is_empty() {
+            return Ok(plan);
+        }
+        if names.len() != columns.len() {
+            return Err(Error::sql(
+                format!(
+                    "{} names are given for {} columns",
+                    names.len(),
+                    columns.len()
+                ),
+                Span::empty(),
+            ));
+        }
+        let renamed = columns
+            .into_iter()
+            .zip(names)
+            .map(|(column, name)| Expr::Column(column).alias(name));
+        Ok(LogicalPlanBuilder::from(plan).project(renamed)?.build()?)
+    }
+
+    pub(crate) fn explain(
+        &mut self,
+        query: &Query,
+        verbose: bool,
+        analyze: bool,
+    ) -> Result<LogicalPlan> {
+        let plan = self.query(query)?;
+        if analyze && !stream_tables(&plan)?.is_empty() {
+            return Err(Error::sql(
+                "EXPLAIN ANALYZE waits for the query's end, and a stream has none",
+                query.ast.span(),
+            ));
+        }
+        let option = ExplainOption::default()
+            .with_verbose(verbose)
+            .with_analyze(analyze)
+            .with_format(ExplainFormat::Indent);
+        Ok(LogicalPlanBuilder::from(plan)
+            .explain_option_format(option)?
+            .build()?)
+    }
+
+    /// Plans a view under the settings that it was made with.
+    pub(crate) fn view(&mut self, view: &View) -> Result<LogicalPlan> {
+        if self.view_depth == MAX_VIEW_DEPTH {
+            return Err(Error::sql(
+                format!("views are nested more than {MAX_VIEW_DEPTH} deep"),
+                Span::empty(),
+            ));
+        }
+        let mut state = view.settings.state(self.engine)?;
+        state.execution_props_mut().query_execution_start_time =
+            self.state.execution_props().query_execution_start_time;
+        let mut inner = Planner {
+            streaming: self.streaming,
+            is_stored: self.is_stored,
+            view_depth: self.view_depth + 1,
+            inputs: std::mem::take(&mut self.inputs),
+            ..Planner::finite(self.engine, &state)
+        };
+        let plan = inner.named_query(&freshetdb_sql::parse_query(&view.text)?, &view.columns);
+        self.inputs = inner.inputs;
+        self.uses.extend(inner.uses);
+        plan
+    }
+
+    /// Plans and lowers the body of a streaming query.
+    pub(crate) fn body(&mut self, body: &Body) -> Result<Dataflow> {
+        let (mut reads, mut outputs) = (Vec::new(), Vec::new());
+        for statement in &body.statements {
+            match statement {
+                BodyStatement::Define { name, value } => {
+                    let defined = match value {
+                        Definition::Query(query) => Defined::Query(Box::new(self.query(query)?)),
+                        Definition::Expr(expr) => {
+                            let mut expr = expr.clone();
+                            self.expand_definitions(&mut expr)?;
+                            Defined::Expr(expr)
+                        }
+                    };
+                    self.definitions.insert(name.to_lowercase(), defined);
+                }
+                BodyStatement::Insert(insert) => {
+                    let (plan, target) = self.insert(insert)?;
+                    let streams = stream_tables(&plan)?;
+                    if streams.is_empty() {
+                        return Err(Error::sql(
+                            "each INSERT of a streaming query must read a topic",
+                            insert.target.span,
+                        ));
+                    }
+                    reads.extend(streams);
+                    outputs.push(Output {
+                        plan: self.state.optimize(&plan)?,
+                        target,
+                    });
+                }
+            }
+        }
+        Ok(lower(self.state, &reads, outputs)?)
+    }
+}
+
+/// Plans an expression on its own.
+pub(crate) fn scalar(state: &SessionState, expr: ast::Expr, schema: &DFSchema) -> Result<Expr> {
+    Ok(
+        state
+            .create_logical_expr_from_sql_expr(ast::ExprWithAlias { expr, alias: None }, schema)?,
+    )
+}
+
+/// The result of a DataFusion call that is `async` only for catalogs that do I/O, as ours does not.
+pub(crate) fn ready<T, E: Into<Error>>(call: impl Future<Output = Result<T, E>>) -> Result<T> {
+    call.now_or_never()
+        .ok_or_else(|| Error::Runtime("the catalog was not ready".into()))?
+        .map_err(Into::into)
+}
+
+/// The outcome of a walk over a syntax tree that stops at the first error.
+fn finished(walk: std::ops::ControlFlow<Error>) -> Result<()> {
+    walk.break_value().map_or(Ok(()), Err)
+}
+
+/// Continues a walk unless `step` failed.
+fn proceed(step: Result<()>) -> std::ops::ControlFlow<Error> {
+    step.map_or_else(
+        std::ops::ControlFlow::Break,
+        std::ops::ControlFlow::Continue,
+    )
+}

@@ -1,0 +1,266 @@
+//! Plans `FROM topic WITH (...)`.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::common::DFSchema;
+use datafusion::common::TableReference;
+use datafusion::datasource::provider_as_source;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use freshetdb_dataflow::logical::StreamTable;
+use freshetdb_dataflow::{Decoding, Reader, TimeOptions, TopicRead, check_watermark};
+use freshetdb_formats::DecodeOptions;
+use freshetdb_sql::Options;
+use freshetdb_sql::sqlparser::ast;
+use freshetdb_store::Topic;
+use serde::{Deserialize, Serialize};
+
+use super::spelling::respell_expr;
+use super::{Planner, scalar};
+use crate::topic::{self, TopicTable};
+use crate::{Error, ReadFrom, Result};
+
+const JSON_KEYS: [&str; 2] = ["timestamp_unit", "strict"];
+const KEYS: [&str; 5] = ["format", "schema", "watermark", "streaming", "read_from"];
+
+/// Settings for idleness and clock skew. A read's own come first, then its query's, then its topic's.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct TimeSettings {
+    pub idle_timeout: Option<Duration>,
+    pub max_clock_skew: Option<Duration>,
+}
+
+impl TimeSettings {
+    pub(crate) const KEYS: [&str; 2] = ["watermark_idle_timeout", "max_clock_skew"];
+
+    pub(crate) fn take(options: &mut Options) -> Result<Self> {
+        let [idle_timeout, max_clock_skew] = Self::KEYS.map(|key| {
+            options
+                .take(key)
+                .map(|setting| setting.duration())
+                .transpose()
+        });
+        Ok(Self {
+            idle_timeout: idle_timeout?,
+            max_clock_skew: max_clock_skew?,
+        })
+    }
+
+    /// The settings that are given, by key.
+    pub(crate) fn given(self) -> impl Iterator<Item = (&'static str, Duration)> {
+        Self::KEYS
+            .into_iter()
+            .zip([self.idle_timeout, self.max_clock_skew])
+            .filter_map(|(key, value)| Some((key, value?)))
+    }
+
+    pub(crate) fn or(self, other: Self) -> Self {
+        Self {
+            idle_timeout: self.idle_timeout.or(other.idle_timeout),
+            max_clock_skew: self.max_clock_skew.or(other.max_clock_skew),
+        }
+    }
+
+    fn resolve(self) -> TimeOptions {
+        let default = TimeOptions::default();
+        TimeOptions {
+            idle_timeout: self.idle_timeout.unwrap_or(default.idle_timeout),
+            max_clock_skew: self.max_clock_skew.unwrap_or(default.max_clock_skew),
+        }
+    }
+}
+
+/// What was settled about one input when its streaming query was created.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct StreamInput {
+    /// The columns that had a watermark from the topic's writers. Keeping the list keeps the plan.
+    fed_columns: BTreeSet<String>,
+    /// The start that the text gives, in place of the query's.
+    pub read_from: Option<ReadFrom>,
+}
+
+/// Plans a watermark over the columns of a read.
+pub(crate) fn watermark_expr(
+    state: &SessionState,
+    expr: &ast::Expr,
+    decoding: &Decoding,
+) -> Result<Expr> {
+    let (mut expr, schema) = (expr.clone(), decoding.schema_with_metadata());
+    respell_expr(&mut expr, &schema);
+    scalar(state, expr, &DFSchema::try_from(schema)?)
+}
+
+impl Planner<'_> {
+    /// Scans a topic, showing the metadata columns at the indexes `metadata`.
+    pub(super) fn read(
+        &mut self,
+        topic: &Topic,
+        mut options: Options,
+        metadata: &[usize],
+    ) -> Result<LogicalPlan> {
+        let decoding = self.decoding(topic, &mut options)?;
+        let own_watermark = options.take("watermark");
+        let watermark = match (&own_watermark, topic::watermark_text(topic.spec())) {
+            (Some(own), _) => {
+                let mut expr = own.expr()?.clone();
+                self.expand_definitions(&mut expr)?;
+                Some(watermark_expr(self.state, &expr, &decoding)?)
+            }
+            (None, Some(text)) => Some(watermark_expr(
+                &self.engine.state,
+                &freshetdb_sql::parse_expr(text)?,
+                &decoding,
+            )?),
+            (None, None) => None,
+        };
+        let time = TimeSettings::take(&mut options)?
+            .or(self.streaming.unwrap_or_default())
+            .or(topic::time_settings(topic.spec())?);
+        let streams = match options.take("streaming") {
+            Some(flag) if self.streaming.is_some() && !flag.boolean()? => {
+                return Err(Error::sql(
+                    "a streaming query reads every topic as a stream",
+                    flag.span,
+                ));
+            }
+            flag => flag.map_or(Ok(self.streaming.is_some()), |flag| flag.boolean())?,
+        };
+        let read_from = options
+            .take("read_from")
+            .map(|setting| ReadFrom::parse(self.state, &setting))
+            .transpose()?;
+        options.finish(
+            "reading a topic",
+            &[&KEYS[..], &JSON_KEYS, &TimeSettings::KEYS].concat(),
+        )?;
+
+        let input = self
+            .inputs
+            .entry(topic.id())
+            .or_insert_with(|| StreamInput {
+                fed_columns: topic.frontier().columns.keys().cloned().collect(),
+                read_from: None,
+            });
+        let name = topic.spec().name.clone();
+        let read = TopicRead {
+            topic: topic.id(),
+            name,
+            decoding,
+            watermark,
+            fed_columns: input.fed_columns.clone(),
+            time: time.resolve(),
+        };
+        if let Some(own) = own_watermark {
+            check_watermark(self.state, &read)
+                .map_err(|error| Error::sql(Error::from(error).to_string(), own.span))?;
+        }
+        if self.streaming.is_some() && read_from.is_some() && !self.is_stored {
+            if input
+                .read_from
+                .as_ref()
+                .is_some_and(|other| Some(other) != read_from.as_ref())
+            {
+                return Err(Error::sql(
+                    format!(
+                        "a query reads `{}` once, so it can have only one READ_FROM",
+                        read.name
+                    ),
+                    crate::Span::empty(),
+                ));
+            }
+            input.read_from.clone_from(&read_from);
+        }
+
+        let width = read.decoding.schema().fields().len();
+        let projection = Some(
+            (0..width)
+                .chain(metadata.iter().map(|index| width + index))
+                .collect(),
+        );
+        let plan = if streams {
+            StreamTable {
+                start: read_from.unwrap_or_default().resolve(topic)?,
+                read,
+            }
+            .into_plan(projection)?
+        } else {
+            let from = read_from
+                .map(|from| from.resolve(topic))
+                .transpose()?
+                .unwrap_or_default();
+            let table = TopicTable::new(self.engine, topic, read.decoding).starting_at(from);
+            LogicalPlanBuilder::scan(
+                TableReference::bare(read.name),
+                provider_as_source(Arc::new(table)),
+                projection,
+            )?
+        };
+        Ok(plan.build()?)
+    }
+
+    fn decoding(&self, topic: &Topic, options: &mut Options) -> Result<Decoding> {
+        let spec = topic.spec();
+        let (format, schema) = (options.take("format"), options.take("schema"));
+        let json_settings: Vec<_> = JSON_KEYS
+            .iter()
+            .filter_map(|key| options.take(key))
+            .collect();
+        if let Some(setting) = format
+            .iter()
+            .chain(&schema)
+            .chain(&json_settings)
+            .next()
+            .filter(|_| !spec.raw)
+        {
+            return Err(Error::sql(
+                format!(
+                    "option {} is for raw topics, and `{}` has columns of its own",
+                    setting.key, spec.name
+                ),
+                setting.span,
+            ));
+        }
+        let columns = schema
+            .as_ref()
+            .map(|schema| topic::schema_of(self.state, schema.columns()?))
+            .transpose()?;
+        if let Some(format) = format
+            && format.choice(&["raw", "json_each_row"])? == 1
+        {
+            let columns = columns.ok_or_else(|| {
+                Error::sql(
+                    "FORMAT = json_each_row needs SCHEMA = (name TYPE, ...)",
+                    format.span,
+                )
+            })?;
+            let mut decode = DecodeOptions::default();
+            for setting in json_settings {
+                decode
+                    .set(&setting.key, &setting.text()?)
+                    .map_err(|error| Error::sql(error.to_string(), setting.span))?;
+            }
+            let all: Vec<_> = (0..columns.fields().len()).collect();
+            let decoding = Decoding::JsonEachRow(columns, decode);
+            Reader::try_new(&decoding, &all)?;
+            return Ok(decoding);
+        }
+        if let Some(setting) = json_settings.first() {
+            return Err(Error::sql(
+                format!("option {} needs FORMAT = json_each_row", setting.key),
+                setting.span,
+            ));
+        }
+        match columns.zip(schema) {
+            None => Ok(Decoding::Stored(Arc::clone(&spec.schema))),
+            Some((columns, _)) if matches!(&columns.fields()[..], [only] if only.data_type().is_string() || only.data_type().is_binary()) => {
+                Ok(Decoding::Raw(columns))
+            }
+            Some((_, schema)) => Err(Error::sql(
+                "the raw format has one column, TEXT or BYTEA; for JSON, add FORMAT = json_each_row",
+                schema.span,
+            )),
+        }
+    }
+}

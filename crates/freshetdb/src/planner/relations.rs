@@ -1,0 +1,148 @@
+//! Hands DataFusion's SQL planner the tables that were bound, and plans `TUMBLE` and `HOP`.
+
+use std::time::Duration;
+
+use datafusion::common::plan_err;
+use datafusion::error::Result;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::planner::{
+    PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
+};
+use freshetdb_dataflow::Windows;
+use freshetdb_dataflow::logical::window_table;
+use freshetdb_sql::sqlparser::ast::{
+    self, FunctionArg, FunctionArgExpr, Ident, TableAlias, TableFactor,
+};
+
+use crate::Error;
+
+/// No object's name can hold a control character, so this cannot be taken for one.
+const REFERENCE: &str = "\u{1}";
+
+/// A table of a query, planned.
+#[derive(Debug)]
+pub(super) struct Relation {
+    pub plan: LogicalPlan,
+    /// The name that the query knows it by.
+    pub alias: String,
+    /// The metadata columns that it shows, which `*` must leave out.
+    pub metadata: Vec<&'static str>,
+}
+
+impl Relation {
+    /// The name that stands for the relation at `index`.
+    pub(super) fn reference(index: usize) -> Ident {
+        Ident::new(format!("{REFERENCE}{index}"))
+    }
+
+    /// The index of the relation that `factor` stands for.
+    pub(super) fn index(factor: &TableFactor) -> Option<usize> {
+        let TableFactor::Table {
+            name, args: None, ..
+        } = factor
+        else {
+            return None;
+        };
+        name.0
+            .first()?
+            .as_ident()?
+            .value
+            .strip_prefix(REFERENCE)?
+            .parse()
+            .ok()
+    }
+}
+
+/// A call of `TUMBLE` or `HOP` in `FROM`.
+pub(super) struct WindowCall<'a> {
+    hops: bool,
+    pub table: &'a ast::Query,
+    /// The time, then the lengths.
+    arguments: Vec<&'a ast::Expr>,
+    alias: &'a Option<TableAlias>,
+}
+
+impl<'a> WindowCall<'a> {
+    pub(super) fn of(factor: &'a TableFactor) -> Option<Self> {
+        let TableFactor::Table {
+            name,
+            args: Some(args),
+            alias,
+            ..
+        } = factor
+        else {
+            return None;
+        };
+        let hops = ["tumble", "hop"]
+            .iter()
+            .position(|known| name.to_string() == *known)?
+            == 1;
+        let mut arguments = args.args.iter().filter_map(plain_argument);
+        let ast::Expr::Subquery(table) = arguments.next()? else {
+            return None;
+        };
+        Some(Self {
+            hops,
+            table,
+            arguments: arguments.collect(),
+            alias,
+        })
+    }
+
+    fn plan(&self, context: &mut dyn RelationPlannerContext) -> Result<LogicalPlan> {
+        let Some((time, lengths)) = self.arguments.split_first() else {
+            return plan_err!("a window needs a time");
+        };
+        let lengths = lengths
+            .iter()
+            .map(|length| freshetdb_sql::duration(length).map_err(Error::from));
+        let windows = match (self.hops, &lengths.collect::<Result<Vec<_>, _>>()?[..]) {
+            (false, &[size]) => Windows::try_new(size, size, Duration::ZERO),
+            (false, &[size, offset]) => Windows::try_new(size, size, offset),
+            (true, &[slide, size]) => Windows::try_new(slide, size, Duration::ZERO),
+            (true, &[slide, size, offset]) => Windows::try_new(slide, size, offset),
+            _ => plan_err!(
+                "write TUMBLE(t, time, size [, offset]) or HOP(t, time, slide, size [, offset])"
+            ),
+        }?;
+        let subquery = Box::new(self.table.clone());
+        let input = context.plan(TableFactor::Derived {
+            lateral: false,
+            subquery,
+            alias: None,
+            sample: None,
+        })?;
+        let time = context.sql_to_expr((*time).clone(), input.schema())?;
+        window_table(input, time, windows)
+    }
+}
+
+pub(super) fn plain_argument(argument: &FunctionArg) -> Option<&ast::Expr> {
+    match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr),
+        _ => None,
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct BoundRelations(pub Vec<Relation>);
+
+impl RelationPlanner for BoundRelations {
+    fn plan_relation(
+        &self,
+        factor: TableFactor,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Result<RelationPlanning> {
+        let bound = Relation::index(&factor).and_then(|index| self.0.get(index));
+        let (plan, alias) = match (&factor, bound, WindowCall::of(&factor)) {
+            (TableFactor::Table { alias, .. }, Some(relation), _) => {
+                (relation.plan.clone(), alias.clone())
+            }
+            (_, _, Some(call)) => (call.plan(context)?, call.alias.clone()),
+            _ => return Ok(RelationPlanning::Original(Box::new(factor))),
+        };
+        Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(
+            plan, alias,
+        ))))
+    }
+}

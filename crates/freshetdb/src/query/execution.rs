@@ -1,0 +1,272 @@
+//! One attempt at running a query: recovery, then steps, commits and checkpoints until it is
+//! stopped or fails.
+//!
+//! A step is computed while the one before it is being committed, and checkpoints are written
+//! beside both.
+
+use std::sync::Arc;
+
+use freshetdb_dataflow::{Dataflow, Executor, SinkOutput, Step, Target};
+use freshetdb_store::{Commit, Frontier, Rows, TopicId};
+use tokio::sync::{Mutex, OwnedMutexGuard, watch};
+use tokio::task::JoinHandle;
+
+use super::QueryRecord;
+use super::checkpoints::Checkpoints;
+use super::registry::{Live, Query, Status};
+use super::stepper::Stepper;
+use crate::engine::Engine;
+use crate::sys::rejected;
+use crate::{Result, topic};
+
+/// A checkpoint is taken after this many steps whatever the interval, to bound the journal.
+const MAX_STEPS_PER_CHECKPOINT: u64 = 10_000;
+
+pub(super) struct Execution {
+    engine: Arc<Engine>,
+    query: Arc<Query>,
+    record: Arc<QueryRecord>,
+    /// Locked while a checkpoint is being written.
+    checkpoints: Arc<Mutex<Checkpoints>>,
+    /// The time and step of the last attempt at a checkpoint.
+    last_attempt: (i64, u64),
+    committing: Option<JoinHandle<Result<()>>>,
+    /// The watermarks last committed for each output.
+    frontiers: Vec<Frontier>,
+}
+
+impl Execution {
+    pub(super) async fn run(
+        engine: Arc<Engine>,
+        query: Arc<Query>,
+        flow: Option<Dataflow>,
+        stop: watch::Receiver<bool>,
+    ) -> Result<()> {
+        let record = query.record();
+        let (shared, stored) = (Arc::clone(&engine), Arc::clone(&record));
+        let recovery = engine.compute(move || {
+            let flow = Arc::new(flow.map_or_else(|| stored.plan(&shared), Ok)?);
+            Ok((
+                flow.to_string(),
+                Checkpoints::recover(&shared, stored, flow)?,
+            ))
+        });
+        let (plan, (checkpoints, executor)) = recovery.await?;
+        query.update(|live| live.plan = Some(plan.into()));
+
+        let stepper = Stepper::new(&engine, executor);
+        let last_attempt = (engine.clock.now(), checkpoints.step());
+        let checkpoints = Arc::new(Mutex::new(checkpoints));
+        let mut execution = Self {
+            engine,
+            query,
+            record,
+            checkpoints,
+            last_attempt,
+            committing: None,
+            frontiers: Vec::new(),
+        };
+        let outcome = execution.step_until_stopped(stepper, stop).await;
+        // The next attempt must find nothing of this one still under way.
+        let committed = execution.committed().await;
+        drop(execution.checkpoints.lock().await);
+        committed.and(outcome)
+    }
+
+    async fn step_until_stopped(
+        &mut self,
+        mut stepper: Stepper,
+        mut stop: watch::Receiver<bool>,
+    ) -> Result<()> {
+        while !*stop.borrow() {
+            let step;
+            (stepper, step) = stepper
+                .step(&self.engine, self.record.options.on_error)
+                .await?;
+            let more = step.more;
+            self.committed().await?;
+            self.commit(step, &stepper.executor);
+            self.checkpoint_if_due(&stepper.executor).await?;
+            if !more {
+                self.idle(&mut stepper, &mut stop).await?;
+            }
+        }
+        self.committed().await?;
+        // The second round is for `Checkpoints::delays_retention`.
+        for _ in 0..2 {
+            let checkpoints = Arc::clone(&self.checkpoints).lock_owned().await;
+            if self.is_unsaved(&checkpoints, &stepper.executor) {
+                self.checkpoint(checkpoints, &stepper.executor);
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for a reason to take another step, and meanwhile checkpoints what has changed.
+    async fn idle(
+        &mut self,
+        stepper: &mut Stepper,
+        stop: &mut watch::Receiver<bool>,
+    ) -> Result<()> {
+        let query = Arc::clone(&self.query);
+        loop {
+            let (checkpoints, clock) = (
+                Arc::clone(&self.checkpoints),
+                Arc::clone(&self.engine.clock),
+            );
+            let (step, due_at, engine) = (
+                stepper.executor.progress().step,
+                self.checkpoint_due_at(),
+                Arc::clone(&self.engine),
+            );
+            let checkpoint_due = async move {
+                let is_unsaved = checkpoints.lock().await.is_behind(&engine, step);
+                if is_unsaved {
+                    clock.sleep_until(due_at).await
+                } else {
+                    std::future::pending().await
+                }
+            };
+            tokio::select! {
+                biased;
+                _ = stop.wait_for(|&stop| stop) => return Ok(()),
+                () = stepper.changed() => return Ok(()),
+                () = query.poke.notified() => return Ok(()),
+                committed = self.committed(), if self.committing.is_some() => {
+                    committed?;
+                    continue;
+                }
+                () = checkpoint_due => {}
+            }
+            self.checkpoint_if_due(&stepper.executor).await?;
+        }
+    }
+
+    /// Waits for the commit under way, if there is one. It is safe to stop waiting.
+    async fn committed(&mut self) -> Result<()> {
+        let Some(commit) = &mut self.committing else {
+            return Ok(());
+        };
+        let outcome = commit.await;
+        self.committing = None;
+        outcome?
+    }
+
+    /// Starts committing a step. What users see of the query changes once that is durable.
+    fn commit(&mut self, step: Step, executor: &Executor) {
+        let (progress, through) = (executor.progress().clone(), step.through);
+        let (state_bytes, time) = (
+            executor.state_bytes() as u64,
+            executor.time_status(self.engine.clock.now()),
+        );
+        let publish = move |live: &mut Live| {
+            if matches!(live.status, Status::Starting | Status::Suspended) {
+                (live.status, live.failure, live.suspended_until) = (Status::Running, None, None);
+            }
+            (live.progress, live.through) = (Some(progress), through.max(live.through));
+            (live.state_bytes, live.time) = (state_bytes, time);
+        };
+        if step.record.is_none() {
+            return self.query.update(publish);
+        }
+        let committed = std::mem::replace(
+            &mut self.frontiers,
+            step.outputs
+                .iter()
+                .map(|output| output.frontier.clone())
+                .collect(),
+        );
+        let (engine, query, record) = (
+            Arc::clone(&self.engine),
+            Arc::clone(&self.query),
+            Arc::clone(&self.record),
+        );
+        self.committing = Some(self.engine.runtime.spawn(async move {
+            let commit = step_commit(&engine, &record, step, &committed).await?;
+            engine.store.commit(commit).await?;
+            query.update(publish);
+            Ok(())
+        }));
+    }
+
+    fn checkpoint_due_at(&self) -> i64 {
+        self.last_attempt
+            .0
+            .saturating_add(self.record.options.checkpoint_interval.as_nanos() as i64)
+    }
+
+    fn is_unsaved(&self, checkpoints: &Checkpoints, executor: &Executor) -> bool {
+        checkpoints.is_behind(&self.engine, executor.progress().step)
+    }
+
+    async fn checkpoint_if_due(&mut self, executor: &Executor) -> Result<()> {
+        let is_due = self.engine.clock.now() >= self.checkpoint_due_at()
+            || executor.progress().step >= self.last_attempt.1 + MAX_STEPS_PER_CHECKPOINT;
+        if is_due
+            && let Ok(checkpoints) = Arc::clone(&self.checkpoints).try_lock_owned()
+            && self.is_unsaved(&checkpoints, executor)
+        {
+            self.committed().await?;
+            self.checkpoint(checkpoints, executor);
+        }
+        Ok(())
+    }
+
+    /// Starts writing a checkpoint. If that fails the query goes on, as the journal still has
+    /// every step, and `Issues` says so.
+    fn checkpoint(&mut self, mut checkpoints: OwnedMutexGuard<Checkpoints>, executor: &Executor) {
+        self.last_attempt = (self.engine.clock.now(), executor.progress().step);
+        let (snapshot, state_bytes) = (executor.snapshot(), executor.state_bytes() as u64);
+        let (engine, query) = (Arc::clone(&self.engine), Arc::clone(&self.query));
+        self.engine.runtime.spawn_blocking(move || {
+            let saved = checkpoints.save(&engine, snapshot, state_bytes);
+            query.update(|live| match saved {
+                Ok(at) => (live.last_checkpoint_at, live.checkpoint_failure) = (Some(at), None),
+                Err(error) => {
+                    live.checkpoint_failure = Some(format!("the last checkpoint failed: {error}"))
+                }
+            });
+        });
+    }
+}
+
+/// One commit of a step's record, its output, its watermarks and its rejected rows.
+async fn step_commit(
+    engine: &Engine,
+    query: &QueryRecord,
+    step: Step,
+    committed: &[Frontier],
+) -> Result<Commit> {
+    let mut commit = Commit::default();
+    let mut writes: Vec<(TopicId, Vec<Rows>)> = Vec::new();
+    let mut frontiers = Vec::new();
+    for (
+        index,
+        SinkOutput {
+            target,
+            rows,
+            frontier,
+        },
+    ) in step.outputs.into_iter().enumerate()
+    {
+        if let Target::Topic { id, .. } = target {
+            writes.push((id, rows));
+            frontiers.extend((committed.get(index) != Some(&frontier)).then_some((id, frontier)));
+        }
+    }
+    if !step.rejected.is_empty() {
+        let batch = rejected::batch(&query.name, &step.rejected, engine.clock.now())?;
+        writes.push((query.rejected_topic, vec![batch.into()]));
+    }
+    for (id, rows) in writes.into_iter().filter(|(_, rows)| !rows.is_empty()) {
+        let topic = engine.store.snapshot(&[id])?.1.remove(0);
+        commit.append(topic::stage(engine, &topic, rows).await?);
+    }
+    for (id, frontier) in frontiers {
+        commit.set_producer(id, query.id, frontier);
+    }
+    if let Some(record) = step.record {
+        commit.journal_append(query.id, record.after.step, record.encode()?.into());
+    }
+    Ok(commit)
+}

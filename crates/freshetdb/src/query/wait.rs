@@ -1,0 +1,124 @@
+//! `WAIT FOR STREAMING QUERY`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use freshetdb_sql::Name;
+
+use super::registry::{Live, Query, Status};
+use crate::{Error, ProgressUnit, Result, Session};
+
+pub(crate) async fn wait_for(
+    session: &Session,
+    name: &Name,
+    timeout: Option<Duration>,
+) -> Result<()> {
+    let engine = &session.engine;
+    let query = engine.queries.get(name)?;
+    let mut chain = engine
+        .queries
+        .upstream_of(query.record().inputs.keys().copied());
+    chain.push(Arc::clone(&query));
+
+    // Each query in turn takes in all that is committed, which by then includes its feeders' output.
+    let catch_up = async {
+        for query in &chain {
+            catch_up(session, query, engine.store.sequence()).await?;
+        }
+        Ok::<_, Error>(())
+    };
+    let limit = timeout.unwrap_or(Duration::MAX);
+    let (clock, deadline) = (
+        Arc::clone(&engine.clock),
+        engine
+            .clock
+            .now()
+            .saturating_add(limit.as_nanos().min(i64::MAX as u128) as i64),
+    );
+    let expired = async {
+        if timeout.is_some() {
+            clock.sleep_until(deadline).await
+        } else {
+            std::future::pending().await
+        }
+    };
+    tokio::select! {
+        biased;
+        outcome = catch_up => outcome?,
+        () = expired => return Err(Error::Timeout { query: query.record().name.clone(), timeout: limit }),
+    }
+    chain.iter().for_each(|query| report(session, query));
+    Ok(())
+}
+
+async fn catch_up(session: &Session, query: &Query, sequence: u64) -> Result<()> {
+    let mut changes = query.live.subscribe();
+    let start = query.live();
+    let backlog = start.lag(&session.engine);
+    query.poke.notify_one();
+    loop {
+        let live = changes.borrow_and_update().clone();
+        if let Some(cause) = halted(&live) {
+            return Err(Error::NotRunning {
+                query: query.record().name.clone(),
+                cause,
+            });
+        }
+        if live.status == Status::Running && live.through >= sequence {
+            return Ok(());
+        }
+        let done = live.counters().input_rows - start.counters().input_rows;
+        session.reporter.progress(
+            done,
+            backlog.map(|backlog| backlog.max(done)),
+            ProgressUnit::Rows,
+        );
+        // The query holds the sender, so this cannot fail.
+        let _ = changes.changed().await;
+    }
+}
+
+/// Why the query will not catch up by itself. `STOPPING` may be part of a restart.
+fn halted(live: &Live) -> Option<String> {
+    match live.status {
+        Status::Suspended => Some(format!(
+            "is suspended: {}",
+            live.failure.as_deref().unwrap_or_default()
+        )),
+        Status::Stopped => Some("is stopped".to_owned()),
+        Status::Created => Some("has not been started".to_owned()),
+        Status::Creating | Status::Starting | Status::Running | Status::Stopping => None,
+    }
+}
+
+/// Tells of rows that are not in the output: rejected since the last report, or still waiting.
+fn report(session: &Session, query: &Query) {
+    let (name, live) = (query.record().name.clone(), query.live());
+    let counters = live.counters();
+    query.update(|live| live.reported = counters);
+    let notice = |message: &str| {
+        session
+            .reporter
+            .notice(format!("streaming query `{name}`: {message}"))
+    };
+    for (now, before, what) in [
+        (counters.late_rows, live.reported.late_rows, "late"),
+        (
+            counters.rejected_rows,
+            live.reported.rejected_rows,
+            "quarantined",
+        ),
+    ] {
+        if now > before {
+            notice(&format!(
+                "{} row(s) were {what}; see `.sys/rejected_rows`",
+                now - before
+            ));
+        }
+    }
+    live.time
+        .skewed_rows
+        .iter()
+        .chain(&live.time.open_windows)
+        .for_each(|message| notice(message));
+}

@@ -1,0 +1,278 @@
+//! Running statements.
+
+use std::io::Read;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::prelude::{DataFrame, SessionContext};
+use freshetdb_sql::{Name, ObjectKind, Statement};
+use parking_lot::Mutex;
+
+use crate::engine::Engine;
+use crate::observer::Reporter;
+use crate::planner::Planner;
+use crate::{
+    Appended, Observer, ReadFrom, Result, Span, Subscription, catalog, query, settings, topic,
+};
+
+/// What a statement gave.
+#[derive(Debug)]
+pub enum Outcome {
+    /// A query, which runs when its rows are asked for.
+    Rows(Box<DataFrame>),
+    /// A statement that is complete and durable.
+    Done {
+        /// The kind of statement, such as `CREATE TOPIC`.
+        tag: &'static str,
+        /// The number of rows that it wrote, if it writes rows.
+        rows: Option<u64>,
+    },
+}
+
+/// A connection to a [`Database`](crate::Database). Clones share their settings.
+#[derive(Clone)]
+pub struct Session {
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) reporter: Arc<Reporter>,
+    pub(crate) stdin: Arc<Mutex<Option<Box<dyn Read + Send>>>>,
+    context: SessionContext,
+}
+
+impl Session {
+    pub(crate) fn new(engine: Arc<Engine>) -> Self {
+        let reporter = Arc::new(Reporter::default());
+        let mut state = engine.state.clone();
+        state.config_mut().set_extension(Arc::clone(&reporter));
+        Self {
+            engine,
+            reporter,
+            stdin: Arc::default(),
+            context: SessionContext::new_with_state(state),
+        }
+    }
+
+    /// Runs one statement. A write or DDL statement is complete when this returns; its frame holds
+    /// the `count` of rows written, or nothing.
+    pub async fn sql(&self, sql: &str) -> Result<DataFrame> {
+        Ok(match self.execute(sql).await? {
+            Outcome::Rows(frame) => *frame,
+            Outcome::Done { rows: None, .. } => {
+                DataFrame::new(self.state(), LogicalPlanBuilder::empty(false).build()?)
+            }
+            Outcome::Done {
+                rows: Some(rows), ..
+            } => {
+                let count: ArrayRef = Arc::new(UInt64Array::from(vec![rows]));
+                self.context
+                    .read_batch(RecordBatch::try_from_iter([("count", count)])?)?
+            }
+        })
+    }
+
+    /// Runs one statement, and tells a query from a statement that returns no rows.
+    pub async fn execute(&self, sql: &str) -> Result<Outcome> {
+        let rows = |state, plan| Ok(Outcome::Rows(Box::new(DataFrame::new(state, plan))));
+        let done = |tag, rows| Ok(Outcome::Done { tag, rows });
+        let engine = &self.engine;
+        match freshetdb_sql::parse(sql)? {
+            Statement::Query(query) => {
+                let state = self.state();
+                let plan = Planner::finite(engine, &state).query(&query)?;
+                rows(state, plan)
+            }
+            Statement::Explain {
+                analyze,
+                verbose,
+                query,
+            } => {
+                let state = self.state();
+                let plan = Planner::finite(engine, &state).explain(&query, verbose, analyze)?;
+                rows(state, plan)
+            }
+            Statement::Insert(insert) => done("INSERT", Some(topic::insert(self, insert).await?)),
+            Statement::CopyFrom {
+                target,
+                source,
+                options,
+            } => done(
+                "COPY",
+                Some(topic::copy(self, &target, source, options).await?),
+            ),
+            Statement::WaitFor { name, timeout } => {
+                query::wait_for(self, &name, timeout).await?;
+                done("WAIT FOR", None)
+            }
+            Statement::ExplainStreamingQuery { name } => self.batch(query::explain(engine, &name)?),
+            Statement::Describe { name } => self.batch(catalog::describe(engine, &name)?),
+            Statement::ShowObjects(kind) => self.batch(catalog::show_objects(engine, kind)?),
+            Statement::ShowCreate { name } => self.batch(catalog::show_create(engine, &name)?),
+            Statement::Other(statement) => {
+                match settings::plan_builtin(&self.state(), statement).await? {
+                    LogicalPlan::Statement(statement) => {
+                        settings::change(&self.context, statement).await?;
+                        done("SET", None)
+                    }
+                    plan => rows(self.state(), plan),
+                }
+            }
+            ddl => {
+                let session = self.clone();
+                done(
+                    engine
+                        .detached(async move { session.define(ddl).await })
+                        .await?,
+                    None,
+                )
+            }
+        }
+    }
+
+    /// Runs DDL, and returns its tag.
+    async fn define(&self, statement: Statement) -> Result<&'static str> {
+        let engine = &self.engine;
+        let ddl = engine.ddl.lock().await;
+        let (tag, started) = match statement {
+            Statement::CreateTopic {
+                name,
+                if_not_exists,
+                columns,
+                watermark,
+                options,
+            } => {
+                topic::create(self, &name, if_not_exists, &columns, watermark, options).await?;
+                ("CREATE TOPIC", None)
+            }
+            Statement::AlterTopic {
+                name,
+                if_exists,
+                set,
+                reset,
+            } => {
+                topic::alter(engine, &name, if_exists, set, &reset).await?;
+                ("ALTER TOPIC", None)
+            }
+            Statement::CreateView {
+                name,
+                or_replace,
+                if_not_exists,
+                columns,
+                query,
+            } => {
+                catalog::create_view(self, &name, (or_replace, if_not_exists), &columns, &query)
+                    .await?;
+                ("CREATE VIEW", None)
+            }
+            Statement::CreateStreamingQuery {
+                name,
+                or_replace,
+                if_not_exists,
+                options,
+                body,
+            } => (
+                "CREATE STREAMING QUERY",
+                query::create(self, &name, (or_replace, if_not_exists), options, body).await?,
+            ),
+            Statement::AlterStreamingQuery {
+                name,
+                if_exists,
+                options,
+                body,
+            } => (
+                "ALTER STREAMING QUERY",
+                query::alter(self, &name, if_exists, options, body).await?,
+            ),
+            Statement::Drop {
+                kind: ObjectKind::StreamingQuery,
+                name,
+                if_exists,
+            } => {
+                query::remove(engine, &name, if_exists).await?;
+                ("DROP STREAMING QUERY", None)
+            }
+            Statement::Drop {
+                kind,
+                name,
+                if_exists,
+            } => {
+                catalog::remove(engine, kind, &name, if_exists).await?;
+                (
+                    if kind == ObjectKind::Topic {
+                        "DROP TOPIC"
+                    } else {
+                        "DROP VIEW"
+                    },
+                    None,
+                )
+            }
+            _ => {
+                return Err(crate::Error::sql(
+                    "this statement is not supported",
+                    Span::empty(),
+                ));
+            }
+        };
+        drop(ddl);
+        if let Some(query) = started {
+            query.started().await;
+        }
+        Ok(tag)
+    }
+
+    /// Appends rows to a topic, all or none. They are durable and readable when this returns.
+    ///
+    /// Columns go by name, in any case. For a raw topic, a single text or binary column is written
+    /// as it is, and anything else as JSON objects.
+    pub async fn append(&self, topic: &str, rows: RecordBatch) -> Result<Appended> {
+        topic::append(&self.engine, &Name::new(topic, Span::empty())?, rows).await
+    }
+
+    /// Follows a topic. The start is fixed when this returns.
+    pub async fn subscribe(&self, topic: &str, from: ReadFrom) -> Result<Subscription> {
+        Subscription::start(&self.engine, &Name::new(topic, Span::empty())?, &from)
+    }
+
+    /// Sends this session's notices and progress to `observer` in place of the log.
+    pub fn set_observer(&self, observer: Arc<dyn Observer>) {
+        self.reporter.set(observer);
+    }
+
+    /// Gives the next `COPY ... FROM STDIN` its input.
+    pub fn set_stdin(&self, input: Box<dyn Read + Send>) {
+        *self.stdin.lock() = Some(input);
+    }
+
+    /// The names of the functions that SQL can call.
+    pub fn function_names(&self) -> Vec<String> {
+        let state = &self.engine.state;
+        let names = state
+            .scalar_functions()
+            .keys()
+            .chain(state.aggregate_functions().keys())
+            .chain(state.window_functions().keys());
+        names
+            .filter(|name| !name.starts_with("__"))
+            .cloned()
+            .collect()
+    }
+
+    /// DataFusion's state for one statement, whose `now()` is the database's clock.
+    pub(crate) fn state(&self) -> SessionState {
+        let mut state = self.context.state();
+        state.execution_props_mut().query_execution_start_time = Some(
+            chrono::DateTime::from_timestamp_nanos(self.engine.clock.now()),
+        );
+        state
+    }
+
+    fn batch(&self, batch: RecordBatch) -> Result<Outcome> {
+        Ok(Outcome::Rows(Box::new(self.context.read_batch(batch)?)))
+    }
+}
+
+impl std::fmt::Debug for Session {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Session").finish_non_exhaustive()
+    }
+}

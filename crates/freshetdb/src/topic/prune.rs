@@ -1,0 +1,145 @@
+//! Works out from a filter which offsets a scan can skip.
+
+use std::ops::Range;
+
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+use freshetdb_dataflow::METADATA_COLUMNS;
+use freshetdb_store::Topic;
+
+use crate::Result;
+
+const ALL: Range<u64> = 0..u64::MAX;
+const NONE: Range<u64> = 0..0;
+
+/// Whether a filter could narrow a scan.
+pub(super) fn can_prune(filter: &Expr) -> bool {
+    filter
+        .column_refs()
+        .iter()
+        .any(|column| METADATA_COLUMNS.contains(&column.name.as_str()))
+}
+
+/// For each partition, the stored offsets outside which no row passes all of `filters`.
+pub(super) fn offset_ranges(
+    topic: &Topic,
+    from: &[u64],
+    filters: &[Expr],
+) -> Result<Vec<Range<u64>>> {
+    let starts = topic
+        .start_offsets()
+        .into_iter()
+        .zip(from.iter().copied().chain(std::iter::repeat(0)));
+    let mut ranges: Vec<_> = starts
+        .zip(topic.end_offsets())
+        .map(|((start, from), end)| start.max(from)..end)
+        .collect();
+    for filter in filters {
+        ranges = combine(ranges, bounds(topic, filter)?, intersect);
+    }
+    Ok(ranges)
+}
+
+fn bounds(topic: &Topic, filter: &Expr) -> Result<Vec<Range<u64>>> {
+    let everywhere = |range| vec![range; topic.spec().partitions as usize];
+    match filter {
+        Expr::BinaryExpr(BinaryExpr {
+            left,
+            op: op @ (Operator::And | Operator::Or),
+            right,
+        }) => Ok(combine(
+            bounds(topic, left)?,
+            bounds(topic, right)?,
+            if *op == Operator::And {
+                intersect
+            } else {
+                hull
+            },
+        )),
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
+            let direct = compare(topic, left, *op, right)?;
+            let swapped = op
+                .swap()
+                .map(|op| compare(topic, right, op, left))
+                .transpose()?
+                .flatten();
+            Ok(direct.or(swapped).unwrap_or_else(|| everywhere(ALL)))
+        }
+        Expr::InList(list) if !list.negated => {
+            list.list.iter().try_fold(everywhere(NONE), |ranges, item| {
+                Ok(combine(
+                    ranges,
+                    compare(topic, &list.expr, Operator::Eq, item)?
+                        .unwrap_or_else(|| everywhere(ALL)),
+                    hull,
+                ))
+            })
+        }
+        _ => Ok(everywhere(ALL)),
+    }
+}
+
+/// The offsets where `column op value` may hold, if that is a comparison with a metadata column.
+fn compare(
+    topic: &Topic,
+    column: &Expr,
+    op: Operator,
+    value: &Expr,
+) -> Result<Option<Vec<Range<u64>>>> {
+    let (Some(column), Some(value)) = (column.try_as_col(), value.as_literal()) else {
+        return Ok(None);
+    };
+    let partitions = 0..i64::from(topic.spec().partitions);
+    // The first offset of each partition whose value is at least `least`.
+    let first_at_least = |least: i64| -> Result<Vec<u64>> {
+        Ok(match column.name.as_str() {
+            "_partition" => partitions
+                .clone()
+                .map(|partition| if partition >= least { 0 } else { u64::MAX })
+                .collect(),
+            "_offset" => partitions.clone().map(|_| least.max(0) as u64).collect(),
+            _ => topic.offsets_at(least)?,
+        })
+    };
+    let value = match (column.name.as_str(), value) {
+        ("_partition", ScalarValue::Int32(Some(value))) => i64::from(*value),
+        ("_offset", ScalarValue::Int64(Some(value)))
+        | ("_write_time", ScalarValue::TimestampNanosecond(Some(value), _)) => *value,
+        _ => return Ok(None),
+    };
+    let range = |(equal, above): (u64, u64)| match op {
+        Operator::Eq => equal..above,
+        Operator::Lt => 0..equal,
+        Operator::LtEq => 0..above,
+        Operator::Gt => above..u64::MAX,
+        Operator::GtEq => equal..u64::MAX,
+        _ => ALL,
+    };
+    Ok(Some(
+        first_at_least(value)?
+            .into_iter()
+            .zip(first_at_least(value.saturating_add(1))?)
+            .map(range)
+            .collect(),
+    ))
+}
+
+fn combine(
+    a: Vec<Range<u64>>,
+    b: Vec<Range<u64>>,
+    how: fn(Range<u64>, Range<u64>) -> Range<u64>,
+) -> Vec<Range<u64>> {
+    a.into_iter().zip(b).map(|(a, b)| how(a, b)).collect()
+}
+
+fn intersect(a: Range<u64>, b: Range<u64>) -> Range<u64> {
+    a.start.max(b.start)..a.end.min(b.end)
+}
+
+fn hull(a: Range<u64>, b: Range<u64>) -> Range<u64> {
+    match (a.is_empty(), b.is_empty()) {
+        (true, _) => b,
+        (_, true) => a,
+        _ => a.start.min(b.start)..a.end.max(b.end),
+    }
+}
