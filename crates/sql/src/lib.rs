@@ -1,1 +1,58 @@
-//! Freshet's SQL statements.
+//! Freshet's SQL statements: text in, syntax trees out. Nothing here plans or executes.
+//!
+//! [`split`] cuts a script into statements and [`parse`] reads one. Queries are `sqlparser` trees
+//! in a normal form that [`Query`] describes. A clause that would parse and then have no effect is
+//! an error. Spans count lines and characters from 1, in the text that was passed in.
+
+mod body;
+mod column;
+mod ddl;
+mod dialect;
+mod duration;
+mod error;
+mod grammar;
+mod lexeme;
+mod limits;
+mod name;
+mod options;
+mod query;
+mod reader;
+mod split;
+mod statement;
+
+pub use sqlparser;
+
+pub use body::{Body, BodyStatement, Definition, Insert};
+pub use column::Column;
+pub use duration::duration;
+pub use error::{Error, Result};
+pub use lexeme::{Lexeme, LexemeKind, lexemes};
+pub use limits::{MAX_NESTING, MAX_OPERATORS};
+pub use name::Name;
+pub use options::{OptionValue, Options, Setting};
+pub use query::{Query, read_index};
+pub use split::{Split, split};
+pub use statement::{CopySource, ObjectKind, Statement};
+
+/// Parses exactly one statement, with or without a final `;`.
+pub fn parse(sql: &str) -> Result<Statement> {
+    reader::read_all(sql, |reader| reader.statement())
+}
+
+/// Parses a query, such as a stored [`Query::text`].
+pub fn parse_query(sql: &str) -> Result<Query> {
+    reader::read_all(sql, |reader| reader.query())
+}
+
+/// Parses the statements of a streaming query, such as a stored [`Body::text`].
+pub fn parse_body(sql: &str) -> Result<Body> {
+    reader::read_all(sql, |reader| {
+        let statements = reader.body_statements()?;
+        Ok(Body { text: sql.to_owned(), statements })
+    })
+}
+
+/// Parses one expression.
+pub fn parse_expr(sql: &str) -> Result<sqlparser::ast::Expr> {
+    reader::read_all(sql, |reader| reader.expr())
+}

@@ -1,0 +1,141 @@
+//! `INSERT`, and the bodies of streaming queries.
+
+use sqlparser::ast::{Expr, Ident};
+use sqlparser::tokenizer::Token;
+
+use crate::error::{Error, Result};
+use crate::reader::{Reader, bare_word, is_variable};
+use crate::{Name, Options, Query};
+
+/// `INSERT INTO target [(columns)] [WITH (...)] source`
+#[derive(Debug, Clone)]
+pub struct Insert {
+    /// Where the rows go.
+    pub target: Name,
+    /// The columns that are given, or none for all of them.
+    pub columns: Vec<Ident>,
+    /// `WITH (...)`, before or after the columns.
+    pub options: Options,
+    /// The rows.
+    pub source: Query,
+}
+
+/// What a streaming query does.
+#[derive(Debug, Clone)]
+pub struct Body {
+    /// Exactly what stands between `DO BEGIN` and `END DO`, or the single `INSERT`.
+    pub text: String,
+    /// The statements in order. At least one is an `INSERT`.
+    pub statements: Vec<BodyStatement>,
+}
+
+/// A statement of a [`Body`].
+#[derive(Debug, Clone)]
+pub enum BodyStatement {
+    /// `$name = value`
+    Define {
+        /// The name as written, with its `$`.
+        name: String,
+        /// What it stands for in later statements.
+        value: Definition,
+    },
+    /// An output.
+    Insert(Insert),
+}
+
+/// The value of a `$name`.
+#[derive(Debug, Clone)]
+pub enum Definition {
+    /// A query, in parentheses or not.
+    Query(Query),
+    /// Any other expression.
+    Expr(Box<Expr>),
+}
+
+impl Reader<'_> {
+    /// Reads an `INSERT` from just after that word.
+    pub(crate) fn insert(&mut self) -> Result<Insert> {
+        self.refuse("INSERT ", &["OVERWRITE", "IGNORE", "OR REPLACE", "OR IGNORE"])?;
+        self.expect("INTO")?;
+        let target = self.name()?;
+        let mut options = self.with_options()?;
+        let is_column_list = *self.peek(0) == Token::LParen
+            && (matches!(self.peek(2), Token::Comma | Token::RParen)
+                && *self.peek(1) != Token::LParen
+                || !self.at_query());
+        let columns = if is_column_list { self.column_names()? } else { Vec::new() };
+        if options.is_empty() {
+            options = self.with_options()?;
+        }
+        self.refuse("INSERT ... ", &["DEFAULT VALUES", "PARTITION"])?;
+        Ok(Insert { target, columns, options, source: self.query()? })
+    }
+
+    /// `DO BEGIN ... END DO`, or a single `INSERT`.
+    pub(crate) fn body(&mut self) -> Result<Body> {
+        let start = self.span();
+        if self.eat("DO BEGIN") {
+            let opening = self.span_from(start);
+            let statements = self.body_statements()?;
+            let text = self.text(opening.end.span_to(self.span().start));
+            self.expect("END DO")?;
+            Ok(Body { text, statements })
+        } else if self.eat("INSERT") {
+            let statements = vec![BodyStatement::Insert(self.insert()?)];
+            Ok(Body { text: self.text(self.span_from(start)), statements })
+        } else {
+            Err(self.not_for_a_body("DO BEGIN or INSERT"))
+        }
+    }
+
+    pub(crate) fn body_statements(&mut self) -> Result<Vec<BodyStatement>> {
+        let mut statements = Vec::new();
+        loop {
+            while self.parser.consume_token(&Token::SemiColon) {}
+            if *self.peek(0) == Token::EOF || self.at("END") {
+                break;
+            }
+            statements.push(if self.eat("INSERT") {
+                BodyStatement::Insert(self.insert()?)
+            } else if self.at_variable() {
+                self.define()?
+            } else {
+                return Err(self.not_for_a_body("INSERT, a $name definition or END DO"));
+            });
+        }
+        if !statements.iter().any(|statement| matches!(statement, BodyStatement::Insert(_))) {
+            let message = "a streaming query needs at least one INSERT, or it has no output";
+            return Err(Error::new(message, self.span()));
+        }
+        Ok(statements)
+    }
+
+    pub(crate) fn at_variable(&self) -> bool {
+        bare_word(self.peek(0)).is_some_and(is_variable)
+    }
+
+    fn define(&mut self) -> Result<BodyStatement> {
+        let name = self.parser.next_token().to_string();
+        self.parser.expect_token(&Token::Eq)?;
+        Ok(BodyStatement::Define { name, value: self.definition()? })
+    }
+
+    fn not_for_a_body(&self, wanted: &str) -> Error {
+        let verb = bare_word(self.peek(0)).unwrap_or_default().to_uppercase();
+        let message = match verb.as_str() {
+            _ if self.at_query() => {
+                "the result of this query goes nowhere; put INSERT INTO and a topic before it"
+                    .into()
+            }
+            "UPSERT" => "UPSERT needs a table, and tables are not supported; use INSERT".into(),
+            "CREATE" | "ALTER" | "DROP" | "COPY" | "UPDATE" | "DELETE" | "SET" | "PRAGMA" => {
+                format!(
+                    "{verb} is not allowed in a streaming query, which holds only INSERT statements \
+                 and $name definitions"
+                )
+            }
+            _ => return self.expected(wanted),
+        };
+        Error::new(message, self.span())
+    }
+}

@@ -1,0 +1,137 @@
+//! Rewriting the tokens of a query into some that `sqlparser` reads. Tokens keep their spans.
+
+use sqlparser::keywords::Keyword;
+use sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use crate::error::{Error, Result};
+use crate::options::Options;
+use crate::reader::{Reader, is_word, keyword_of};
+
+/// A query with its read options taken out.
+#[derive(Default)]
+pub(super) struct Lifted {
+    /// The rewritten tokens, then the one that ended the statement.
+    pub(super) tokens: Vec<TokenWithSpan>,
+    pub(super) reads: Vec<Options>,
+}
+
+impl Lifted {
+    /// Adds tokens that the user did not write, and that therefore have empty spans.
+    fn insert(&mut self, tokens: impl IntoIterator<Item = Token>) {
+        self.tokens.extend(tokens.into_iter().map(TokenWithSpan::wrap));
+    }
+
+    /// The function, in upper case, whose table argument would come next.
+    fn awaits_table(&self) -> Option<&'static str> {
+        let [.., name, last] = self.tokens.as_slice() else { return None };
+        let names: &[&str] = match last.token {
+            Token::LParen => &["TUMBLE", "HOP", "SESSION", "CUMULATE"],
+            Token::RArrow => &["DATA"],
+            _ => return None,
+        };
+        names.iter().copied().find(|candidate| is_word(&name.token, candidate))
+    }
+}
+
+/// `SELECT * FROM`
+pub(super) fn select_all_from() -> [Token; 3] {
+    [Token::make_keyword("SELECT"), Token::Mul, Token::make_keyword("FROM")]
+}
+
+impl Reader<'_> {
+    /// Consumes tokens up to the end of the statement: a `;`, `END DO` or the end of the text.
+    pub(super) fn lift(&mut self) -> Result<Lifted> {
+        let mut lifted = Lifted::default();
+        let mut open_cases = 0_usize;
+        while !matches!(self.peek(0), Token::SemiColon | Token::EOF) {
+            let is_field = lifted.tokens.last().is_some_and(|last| last.token == Token::Period);
+            if is_field || !matches!(self.peek(0), Token::Word(_)) {
+                lifted.tokens.push(self.parser.next_token());
+                continue;
+            }
+            let is_last = matches!(self.peek(2), Token::SemiColon | Token::EOF);
+            if self.at("END DO") && (open_cases == 0 || is_last) {
+                break;
+            }
+            self.refuse_foreign_clause()?;
+            if self.at_options() {
+                self.lift_read_options(&mut lifted)?;
+            } else if !self.lift_table_argument(&mut lifted)? {
+                match keyword_of(self.peek(0)) {
+                    Keyword::CASE => open_cases += 1,
+                    Keyword::END => open_cases = open_cases.saturating_sub(1),
+                    _ => {}
+                }
+                lifted.tokens.push(self.parser.next_token());
+            }
+        }
+        // `END` would pass for a column, or close a CASE.
+        let end = self.parser.peek_token();
+        let is_end_do = matches!(end.token, Token::Word(_));
+        lifted.tokens.push(if is_end_do { TokenWithSpan::new(Token::EOF, end.span) } else { end });
+        Ok(lifted)
+    }
+
+    /// Names clauses that would otherwise be plain syntax errors.
+    fn refuse_foreign_clause(&mut self) -> Result<()> {
+        self.refuse("", &["FOR SYSTEM_TIME", "ON DUPLICATE KEY"])?;
+        if *self.peek(1) == Token::LParen {
+            self.refuse("", &["MATCH_RECOGNIZE"])?;
+        }
+        if *self.peek(2) == Token::LParen || is_word(self.peek(2), "DO") {
+            self.refuse("", &["ON CONFLICT"])?;
+            self.refuse("the index hint ", &["USE INDEX", "FORCE INDEX", "IGNORE INDEX"])?;
+        }
+        Ok(())
+    }
+
+    /// Turns `WITH (...) [alias]` into `[alias] WITH (index)`.
+    fn lift_read_options(&mut self, lifted: &mut Lifted) -> Result<()> {
+        let with = self.parser.next_token();
+        let index = Token::Number(lifted.reads.len().to_string(), false);
+        lifted.reads.push(self.options()?);
+        let alias_start = self.parser.index();
+        self.parser.maybe_parse_table_alias()?;
+        let alias = (alias_start..self.parser.index()).map(|at| self.parser.token_at(at).clone());
+        lifted.tokens.extend(alias);
+        let span = with.span;
+        lifted.tokens.push(with);
+        lifted.insert([Token::LParen]);
+        lifted.tokens.push(TokenWithSpan::new(index, span));
+        lifted.insert([Token::RParen]);
+        Ok(())
+    }
+
+    /// Turns the arguments `TABLE t` and `t WITH (...)` of a window function into subqueries, and
+    /// `TABLE (subquery)` into `(subquery)`. Returns whether one of them was next.
+    fn lift_table_argument(&mut self, lifted: &mut Lifted) -> Result<bool> {
+        let Some(function) = lifted.awaits_table() else { return Ok(false) };
+        let is_marked = matches!(self.peek(1), Token::Word(_) | Token::LParen) && self.eat("TABLE");
+        if is_marked && matches!(function, "SESSION" | "CUMULATE") {
+            let span = lifted.tokens[lifted.tokens.len() - 2].span;
+            return Err(Error::unsupported(&format!("the window function {function}"), span));
+        }
+        if *self.peek(0) == Token::LParen {
+            return Ok(is_marked);
+        }
+        let mut length = 1;
+        while *self.peek(length) == Token::Period && matches!(self.peek(length + 1), Token::Word(_))
+        {
+            length += 2;
+        }
+        let has_options = keyword_of(self.peek(length)) == Keyword::WITH
+            && *self.peek(length + 1) == Token::LParen;
+        if !is_marked && !has_options {
+            return Ok(false);
+        }
+        lifted.insert([Token::LParen]);
+        lifted.insert(select_all_from());
+        lifted.tokens.extend((0..length).map(|_| self.parser.next_token()));
+        if has_options {
+            self.lift_read_options(lifted)?;
+        }
+        lifted.insert([Token::RParen]);
+        self.refuse("a window function with ", &["PARTITION BY"])?;
+        Ok(true)
+    }
+}
