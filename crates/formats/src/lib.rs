@@ -1,1 +1,26 @@
-//! Bytes to Arrow and back, for Freshet.
+//! Bytes to Arrow and back.
+//!
+//! - [`JsonDecoder`] reads a batch of JSON messages and [`encode_json`] writes one.
+//! - [`FileReader`] cuts a file into [`FileChunk`]s, which can be decoded on any thread.
+//! - [`conform`] fits a batch that is already Arrow to a schema.
+//!
+//! All of them share one set of value conversions, and none changes a value to make it fit. A bad
+//! row is reported beside the good ones; an [`Error`] means that the input as a whole is unusable.
+
+mod column;
+mod conform;
+mod csv;
+mod error;
+mod file;
+mod json;
+mod names;
+mod options;
+mod simd;
+mod value;
+
+pub use conform::conform;
+pub use error::{Error, Result};
+pub use file::{BadLine, FileChunk, FileReader, Loaded, MAX_RECORD_BYTES, expand_paths};
+pub use json::{Decoded, JsonDecoder, MAX_NESTING, RowError, encode_json};
+pub use options::{DateOrder, DecodeOptions, FileFormat, FileOptions};
+pub use value::parse_timestamp;

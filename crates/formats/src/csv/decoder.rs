@@ -1,0 +1,129 @@
+//! Records to rows, once it is known which cell fills which column.
+
+use arrow::datatypes::SchemaRef;
+
+use super::split::{Cell, Damage, Record, Splitter};
+use crate::column::{Column, Kind, finish_batch};
+use crate::error::{check_utf8, excerpt};
+use crate::value::grouping::DecimalMark;
+use crate::value::number::integer_prefix;
+use crate::{BadLine, Error, FileOptions, Loaded, Result};
+
+#[derive(Debug)]
+pub(crate) struct CsvDecoder {
+    schema: SchemaRef,
+    columns: Vec<Column>,
+    /// For each column, the position of its cell, if the file has one.
+    sources: Vec<Option<usize>>,
+    /// How many cells a record has, not counting empty ones at its end.
+    width: usize,
+    pub delimiter: u8,
+    null: Option<String>,
+}
+
+impl CsvDecoder {
+    pub(super) fn new(
+        schema: SchemaRef,
+        mut columns: Vec<Column>,
+        sources: Vec<Option<usize>>,
+        width: usize,
+        delimiter: u8,
+        options: &FileOptions,
+    ) -> Self {
+        let mark = match options.decimal_comma {
+            Some(true) => DecimalMark::Comma,
+            Some(false) => DecimalMark::Point,
+            // Spreadsheets turn to semicolons where the comma is taken by numbers.
+            None if delimiter == b';' => DecimalMark::Either,
+            None => DecimalMark::AssumedPoint,
+        };
+        columns.iter_mut().for_each(|column| column.conventions.decimal_mark = Some(mark));
+        Self { schema, columns, sources, width, delimiter, null: options.null.clone() }
+    }
+
+    /// Decodes whole records, the first of which is on `first_line` of `file`.
+    pub fn decode(&self, file: &str, text: &[u8], first_line: u64) -> Result<Loaded> {
+        let all_utf8 = simdutf8::basic::from_utf8(text).is_ok();
+        let mut columns = self.columns.clone();
+        let mut splitter = Splitter::new(text, self.delimiter, first_line);
+        let (mut rows, mut rejected) = (0, Vec::new());
+        while let Some(Record { span, line, damage }) = splitter.next_record() {
+            let outcome = match damage {
+                // It has swallowed the rest of the file, which is too much to pass over as one line.
+                Some(damage @ Damage::UnclosedQuote) => {
+                    return Err(Error::line(file, line, damage));
+                }
+                Some(damage) => Err(damage.to_string()),
+                None if all_utf8 => Ok(()),
+                None => check_utf8(&text[span.clone()]),
+            };
+            match outcome.and_then(|()| self.push_row(&mut columns, text, &splitter.cells)) {
+                Ok(()) => rows += 1,
+                Err(cause) => {
+                    columns.iter_mut().for_each(|column| column.truncate(rows));
+                    rejected.push(BadLine::new(line, &text[span], cause));
+                }
+            }
+        }
+        Ok(Loaded { batch: finish_batch(&self.schema, columns, rows)?, rejected })
+    }
+
+    fn push_row(&self, columns: &mut [Column], text: &[u8], cells: &[Cell]) -> Result<(), String> {
+        if !cells
+            .get(self.width..)
+            .is_some_and(|extra| extra.iter().all(|cell| cell.span.is_empty()))
+        {
+            let delimiter = self.delimiter.escape_ascii();
+            return Err(format!(
+                "expected {} cells separated by '{delimiter}', found {}",
+                self.width,
+                cells.len()
+            ));
+        }
+        for (column, source) in columns.iter_mut().zip(&self.sources) {
+            match source {
+                Some(source) => self
+                    .push_cell(column, text, &cells[*source])
+                    .map_err(|cause| format!("column \"{}\": {cause}", column.field.name()))?,
+                None => column.push_null(),
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn push_cell(&self, column: &mut Column, text: &[u8], cell: &Cell) -> Result<(), String> {
+        let written = &text[cell.span.clone()];
+        let is_null = match &self.null {
+            None => written.is_empty(),
+            Some(null) if column.kind == Kind::Bytes => !cell.quoted && written == null.as_bytes(),
+            Some(null) => written.is_empty() || written == null.as_bytes(),
+        };
+        if is_null {
+            if !column.field.is_nullable() {
+                return Err("it has no value, but is declared NOT NULL".to_owned());
+            }
+            column.push_null();
+            return Ok(());
+        }
+        if matches!(column.kind, Kind::Integer { .. })
+            && let Some((value, end)) = integer_prefix(text, cell.span.start)
+            && end == cell.span.end
+            && column.kind.holds_integer(value)
+        {
+            column.push_word(value);
+            return Ok(());
+        }
+        column.push_text(&cell.content(text)).map_err(|flaw| {
+            let shown = excerpt(written);
+            let misfit = column.misfit(&format!("\"{shown}\""), flaw);
+            match ["na", "n/a", "#n/a", "null", "none", "\\n", "-"]
+                .iter()
+                .any(|word| shown.eq_ignore_ascii_case(word))
+            {
+                true => format!("{misfit}; if it stands for a missing value, set NULL = '{shown}'"),
+                false => misfit,
+            }
+        })
+    }
+}

@@ -1,0 +1,209 @@
+//! Working out a file's delimiter, and which cell fills which column, from its first lines.
+
+use std::sync::Arc;
+
+use arrow::array::Array;
+use arrow::datatypes::{FieldRef, Fields, SchemaRef};
+
+use super::decoder::CsvDecoder;
+use super::split::{Record, Splitter};
+use crate::column::Column;
+use crate::error::{check_utf8, excerpt};
+use crate::names::{Names, list, list_fields};
+use crate::value::Conventions;
+use crate::{Error, FileFormat, FileOptions, Result};
+
+/// How many records from the top the header may be.
+const SEARCHED_RECORDS: usize = 50;
+
+/// An empty column for each field, or an error if one cannot be written in a cell.
+pub(crate) fn empty_columns(schema: &SchemaRef, options: &FileOptions) -> Result<Vec<Column>> {
+    let conventions = Conventions::new(&options.decode, options.date_order);
+    let column = |field: &FieldRef| match field.data_type() {
+        nested if nested.is_nested() => Err(Error::UnsupportedType {
+            column: field.name().clone(),
+            data_type: nested.clone(),
+            format: "CSV",
+        }),
+        _ => Column::try_new(field, conventions, "CSV"),
+    };
+    schema.fields().iter().map(column).collect()
+}
+
+/// A decoder for the file that starts with the whole lines in `text`, and where its rows start.
+/// `None` if those lines are all blank.
+pub(crate) fn read_header(
+    file: &str,
+    text: &[u8],
+    schema: &SchemaRef,
+    options: &FileOptions,
+) -> Result<Option<(CsvDecoder, usize)>> {
+    let (announced, start) = match text {
+        [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', delimiter, b'\r', b'\n', ..] => {
+            (Some(*delimiter), 7)
+        }
+        [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', delimiter, b'\r' | b'\n', ..] => {
+            (Some(*delimiter), 6)
+        }
+        _ => (None, 0),
+    };
+    let delimiters = match options
+        .delimiter
+        .or(announced.filter(|&byte| byte.is_ascii() && !b"\"\r\n".contains(&byte)))
+    {
+        Some(delimiter) => vec![delimiter],
+        None if options.format == FileFormat::Tsv => b"\t,;|".to_vec(),
+        None => b",;\t|".to_vec(),
+    };
+    let (text, first_line) = (&text[start..], 1 + u64::from(start > 0));
+    let names = Names::new(schema.fields());
+    let records = |delimiter, count| Candidate::first_records(text, delimiter, first_line, count);
+    let decoder = |sources, width, delimiter| -> Result<_> {
+        Ok(CsvDecoder::new(
+            Arc::clone(schema),
+            empty_columns(schema, options)?,
+            sources,
+            width,
+            delimiter,
+            options,
+        ))
+    };
+    let firsts: Option<Vec<_>> =
+        delimiters.iter().map(|&delimiter| records(delimiter, 1).pop()).collect();
+    let Some(firsts) = firsts else {
+        return Ok(None);
+    };
+
+    if options.header == Some(false) {
+        let width = schema.fields().len();
+        let fitting =
+            firsts.iter().find(|first| (first.cells.len()..=first.cell_count).contains(&width));
+        let delimiter = fitting.unwrap_or(&firsts[0]).delimiter;
+        return Ok(Some((decoder((0..width).map(Some).collect(), width, delimiter)?, start)));
+    }
+
+    // The header is the record that names the most columns; of equals, the first.
+    let candidates = delimiters.iter().flat_map(|&delimiter| records(delimiter, SEARCHED_RECORDS));
+    let scored = candidates
+        .map(|candidate| (candidate.columns_named(&names), candidate))
+        .filter(|(named, _)| *named > 0);
+    let Some((_, header)) =
+        scored.min_by_key(|(named, candidate)| (usize::MAX - named, candidate.record.line))
+    else {
+        let Record { span, line, .. } = firsts[0].record.clone();
+        let cause = check_utf8(&text[span.clone()]).err().unwrap_or_else(|| {
+            format!(
+                "found no header that names any of the columns {}; the file starts with `{}`. \
+                 Set HEADER = FALSE if it has no header, or DELIMITER if it has an unusual one",
+                list_fields(schema.fields()),
+                excerpt(&text[span]),
+            )
+        });
+        return Err(Error::line(file, line, cause));
+    };
+    let sources = check_utf8(&text[header.record.span.clone()])
+        .and_then(|()| header.sources(schema.fields(), &names, options))
+        .map_err(|cause| Error::line(file, header.record.line, cause))?;
+    let decoder = decoder(sources, header.cells.len(), header.delimiter)?;
+
+    let above = decoder.decode(file, &text[..header.record.span.start], first_line)?.batch;
+    let is_data = |row| {
+        let mut typed = above.columns().iter().filter(|column| !column.data_type().is_string());
+        typed.any(|column| column.is_valid(row))
+            || above.columns().iter().all(|column| column.is_valid(row))
+    };
+    if (0..above.num_rows()).any(is_data) {
+        let cause = "this looks like the header, but there are rows of data above it; \
+                     remove them, or set HEADER = FALSE if the file has no header";
+        return Err(Error::line(file, header.record.line, cause));
+    }
+    Ok(Some((decoder, start + header.next_record)))
+}
+
+/// A record that may be the header, as one delimiter splits it.
+struct Candidate {
+    delimiter: u8,
+    record: Record,
+    /// The trimmed cells, without the empty ones at the end.
+    cells: Vec<String>,
+    cell_count: usize,
+    next_record: usize,
+}
+
+impl Candidate {
+    fn first_records(text: &[u8], delimiter: u8, first_line: u64, count: usize) -> Vec<Self> {
+        let mut splitter = Splitter::new(text, delimiter, first_line);
+        let next = || {
+            let record = splitter.next_record()?;
+            let cells = splitter
+                .cells
+                .iter()
+                .map(|cell| String::from_utf8_lossy(&cell.content(text)).trim().to_owned());
+            let mut cells: Vec<_> = cells.collect();
+            while cells.pop_if(|cell| cell.is_empty()).is_some() {}
+            Some(Self {
+                delimiter,
+                record,
+                cells,
+                cell_count: splitter.cells.len(),
+                next_record: splitter.at,
+            })
+        };
+        std::iter::from_fn(next).take(count).collect()
+    }
+
+    fn columns_named(&self, names: &Names) -> usize {
+        if self.record.damage.is_some() {
+            return 0;
+        }
+        let mut named: Vec<_> =
+            self.cells.iter().filter_map(|cell| names.find(cell.as_bytes())).collect();
+        named.sort_unstable();
+        named.dedup();
+        named.len()
+    }
+
+    /// For each of `fields`, the position of the cell that names it.
+    fn sources(
+        &self,
+        fields: &Fields,
+        names: &Names,
+        options: &FileOptions,
+    ) -> Result<Vec<Option<usize>>, String> {
+        let mut sources = vec![None; fields.len()];
+        let mut unknown = Vec::new();
+        for (position, cell) in self.cells.iter().enumerate() {
+            match names.find(cell.as_bytes()) {
+                Some(field) if sources[field].is_some() => {
+                    return Err(format!("the header names \"{cell}\" twice"));
+                }
+                Some(field) => sources[field] = Some(position),
+                None => unknown.push(cell),
+            }
+        }
+        let missing = fields.iter().zip(&sources).filter(|(_, source)| source.is_none());
+        let missing: Fields = missing.map(|(field, _)| Arc::clone(field)).collect();
+        if options.decode.strict && !unknown.is_empty() {
+            return Err(format!(
+                "the header has the undeclared {}, and STRICT is set",
+                list(unknown)
+            ));
+        }
+        if let Some(required) = missing.iter().find(|field| !field.is_nullable()) {
+            let found = list(&self.cells);
+            return Err(format!(
+                "the header ({found}) lacks \"{}\", which is declared NOT NULL",
+                required.name()
+            ));
+        }
+        if !missing.is_empty() && !unknown.is_empty() && !options.ignore_unknown_columns {
+            return Err(format!(
+                "the header lacks {} and has the undeclared {}; correct the spelling, or set \
+                 IGNORE_UNKNOWN_COLUMNS = TRUE to load NULL for what is missing",
+                list_fields(&missing),
+                list(unknown),
+            ));
+        }
+        Ok(sources)
+    }
+}

@@ -1,0 +1,13 @@
+//! Delimited text.
+//!
+//! The splitter is our own because hand-edited files put spaces before opening quotes, because
+//! quoting decides whether a cell is trimmed or NULL, and because the ends of records have to be
+//! found far faster than the records are parsed.
+
+mod decoder;
+mod header;
+mod split;
+
+pub(crate) use decoder::CsvDecoder;
+pub(crate) use header::{empty_columns, read_header};
+pub(crate) use split::end_of_records;
