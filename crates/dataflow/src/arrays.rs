@@ -6,7 +6,7 @@ use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatchOptions,
 };
 use datafusion::arrow::compute::{CastOptions, cast, cast_with_options};
-use datafusion::arrow::datatypes::{DataType, Int64Type, SchemaRef, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, Int64Type, Schema, SchemaRef, TimeUnit};
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExprRef;
 
@@ -16,21 +16,19 @@ pub(crate) fn batch_of(
     mut columns: Vec<ArrayRef>,
     rows: usize,
 ) -> Result<RecordBatch> {
-    let exact = CastOptions {
-        safe: false,
-        ..CastOptions::default()
-    };
+    let exact = CastOptions { safe: false, ..CastOptions::default() };
     for (column, field) in columns.iter_mut().zip(schema.fields()) {
         if column.data_type() != field.data_type() {
             *column = cast_with_options(column, field.data_type(), &exact)?;
         }
     }
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    Ok(RecordBatch::try_new_with_options(
-        Arc::clone(schema),
-        columns,
-        &options,
-    )?)
+    Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options)?)
+}
+
+pub(crate) fn nullable(schema: &Schema) -> SchemaRef {
+    let fields = schema.fields().iter().map(|field| field.as_ref().clone().with_nullable(true));
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 
 pub(crate) fn evaluate(expr: &PhysicalExprRef, batch: &RecordBatch) -> Result<ArrayRef> {
@@ -51,9 +49,7 @@ pub(crate) fn nanoseconds(times: &ArrayRef) -> Result<Int64Array> {
         _ => None,
     };
     let times = cast(times, &DataType::Timestamp(TimeUnit::Nanosecond, zone))?;
-    Ok(cast(&times, &DataType::Int64)?
-        .as_primitive::<Int64Type>()
-        .clone())
+    Ok(cast(&times, &DataType::Int64)?.as_primitive::<Int64Type>().clone())
 }
 
 /// Copies a view array's bytes, so that state does not keep whole input blocks alive.

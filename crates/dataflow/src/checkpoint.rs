@@ -41,10 +41,8 @@ pub(crate) struct OperatorSnapshot {
 
 impl OperatorSnapshot {
     pub(crate) fn of(aggregation: &Aggregation, state: &AggregateState) -> Self {
-        let shards = state
-            .shards
-            .iter()
-            .map(|shard| (shard.key_groups.clone(), shard.panes.clone()));
+        let shards =
+            state.shards.iter().map(|shard| (shard.key_groups.clone(), shard.panes.clone()));
         Self {
             id: aggregation.id,
             schema: Arc::clone(&aggregation.run_schema),
@@ -54,21 +52,13 @@ impl OperatorSnapshot {
     }
 
     pub(crate) fn into_state(self) -> AggregateState {
-        let shards = self
-            .shards
-            .into_iter()
-            .map(|(key_groups, panes)| Shard::new(key_groups, panes));
-        AggregateState {
-            shards: shards.collect(),
-            next_start: self.next_start,
-        }
+        let shards =
+            self.shards.into_iter().map(|(key_groups, panes)| Shard::new(key_groups, panes));
+        AggregateState { shards: shards.collect(), next_start: self.next_start }
     }
 
     fn runs(&self) -> impl Iterator<Item = &Arc<Run>> {
-        self.shards
-            .iter()
-            .flat_map(|(_, panes)| panes.values())
-            .flat_map(|pane| &pane.runs)
+        self.shards.iter().flat_map(|(_, panes)| panes.values()).flat_map(|pane| &pane.runs)
     }
 }
 
@@ -138,16 +128,11 @@ impl Checkpointer {
         for operator in &snapshot.operators {
             let mut fresh = Vec::new();
             for run in operator.runs() {
-                let stored = self
-                    .places
-                    .get(&run.id)
-                    .filter(|place| reusable.contains(&place.object));
+                let stored =
+                    self.places.get(&run.id).filter(|place| reusable.contains(&place.object));
                 places.insert(
                     run.id,
-                    stored.copied().unwrap_or(Place {
-                        object,
-                        batch: fresh.len(),
-                    }),
+                    stored.copied().unwrap_or(Place { object, batch: fresh.len() }),
                 );
                 if stored.is_none() {
                     written_rows += run.rows.num_rows();
@@ -172,24 +157,14 @@ impl Checkpointer {
             });
             streams.push(Bytes::from(stream));
         }
-        streams.insert(
-            0,
-            encode_versioned(&Index {
-                progress: snapshot.progress,
-                operators,
-            })?
-            .into(),
-        );
+        streams
+            .insert(0, encode_versioned(&Index { progress: snapshot.progress, operators })?.into());
         self.store.put_blob(&self.path(object), streams)?;
 
         self.places = places;
-        self.object_rows
-            .retain(|object, _| reusable.contains(object));
+        self.object_rows.retain(|object, _| reusable.contains(object));
         self.object_rows.insert(object, written_rows);
-        Ok(Checkpoint {
-            object,
-            needs: self.object_rows.keys().copied().collect(),
-        })
+        Ok(Checkpoint { object, needs: self.object_rows.keys().copied().collect() })
     }
 
     /// The objects worth pointing into: at least half of each is live, and they are few.
@@ -229,19 +204,11 @@ impl Checkpointer {
             }
             newest = newest.or((object == checkpoint.object).then_some(index));
         }
-        let Index {
-            progress,
-            operators,
-        } = newest.ok_or_else(|| self.incomplete(checkpoint.object))?;
+        let Index { progress, operators } =
+            newest.ok_or_else(|| self.incomplete(checkpoint.object))?;
 
         let (mut places, mut restored) = (HashMap::new(), Vec::new());
-        for OperatorIndex {
-            id,
-            next_start,
-            shards,
-            ..
-        } in operators
-        {
+        for OperatorIndex { id, next_start, shards, .. } in operators {
             let mut run = |place: Place| {
                 let rows = streams
                     .get(&(place.object, id))
@@ -250,24 +217,14 @@ impl Checkpointer {
                 places.insert(run.id, place);
                 Ok(run)
             };
-            let mut pane = |PaneIndex {
-                                start,
-                                merged,
-                                runs,
-                            }| {
+            let mut pane = |PaneIndex { start, merged, runs }| {
                 Ok((
                     start,
-                    Pane {
-                        merged,
-                        runs: runs.into_iter().map(&mut run).collect::<Result<_>>()?,
-                    },
+                    Pane { merged, runs: runs.into_iter().map(&mut run).collect::<Result<_>>()? },
                 ))
             };
             let shards = shards.into_iter().map(|(key_groups, panes)| {
-                Ok((
-                    key_groups,
-                    panes.into_iter().map(&mut pane).collect::<Result<_>>()?,
-                ))
+                Ok((key_groups, panes.into_iter().map(&mut pane).collect::<Result<_>>()?))
             });
             let schema = Arc::clone(&streams[&(checkpoint.object, id)].0);
             restored.push(OperatorSnapshot {
@@ -278,10 +235,7 @@ impl Checkpointer {
             });
         }
         (self.places, self.object_rows) = (places, object_rows);
-        Ok(Snapshot {
-            progress,
-            operators: restored,
-        })
+        Ok(Snapshot { progress, operators: restored })
     }
 
     fn incomplete(&self, object: u64) -> Error {

@@ -24,11 +24,7 @@ pub struct Chunk {
 impl Chunk {
     /// Rows that are each added once.
     pub fn new(batch: RecordBatch) -> Self {
-        Self {
-            batch,
-            weights: None,
-            origins: None,
-        }
+        Self { batch, weights: None, origins: None }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -43,14 +39,8 @@ impl Chunk {
     pub(crate) fn slice(&self, start: usize, len: usize) -> Self {
         Self {
             batch: self.batch.slice(start, len),
-            weights: self
-                .weights
-                .as_ref()
-                .map(|weights| weights.slice(start, len)),
-            origins: self
-                .origins
-                .as_ref()
-                .map(|origins| origins.slice(start, len)),
+            weights: self.weights.as_ref().map(|weights| weights.slice(start, len)),
+            origins: self.origins.as_ref().map(|origins| origins.slice(start, len)),
         }
     }
 
@@ -69,22 +59,10 @@ impl Chunk {
         pick: impl Fn(&dyn Array) -> Result<datafusion::arrow::array::ArrayRef>,
     ) -> Result<Self> {
         let columns = self.batch.columns().iter().map(|column| pick(column));
-        let weights = self
-            .weights
-            .as_ref()
-            .map(|weights| pick(weights))
-            .transpose()?;
-        let origins = self
-            .origins
-            .as_ref()
-            .map(|origins| pick(origins))
-            .transpose()?;
+        let weights = self.weights.as_ref().map(|weights| pick(weights)).transpose()?;
+        let origins = self.origins.as_ref().map(|origins| pick(origins)).transpose()?;
         Ok(Self {
-            batch: batch_of(
-                self.batch.schema_ref(),
-                columns.collect::<Result<_>>()?,
-                rows,
-            )?,
+            batch: batch_of(self.batch.schema_ref(), columns.collect::<Result<_>>()?, rows)?,
             weights: weights.map(|weights| weights.as_primitive().clone()),
             origins: origins.map(|origins| origins.as_primitive().clone()),
         })
@@ -110,9 +88,7 @@ fn concat_present<'a, T: ArrowPrimitiveType>(
     pieces: impl Iterator<Item = Option<&'a PrimitiveArray<T>>>,
 ) -> Result<Option<PrimitiveArray<T>>> {
     let pieces: Option<Vec<&dyn Array>> = pieces.map(|piece| Some(piece? as &dyn Array)).collect();
-    pieces
-        .map(|pieces| Ok(concat(&pieces)?.as_primitive().clone()))
-        .transpose()
+    pieces.map(|pieces| Ok(concat(&pieces)?.as_primitive().clone())).transpose()
 }
 
 #[cfg(test)]
@@ -127,10 +103,7 @@ mod tests {
     fn weighted(values: &[i64], weights: &[i64]) -> Chunk {
         let values: ArrayRef = Arc::new(Int64Array::from(values.to_vec()));
         let batch = RecordBatch::try_from_iter([("v", values)]).unwrap();
-        Chunk {
-            weights: Some(weights.to_vec().into()),
-            ..Chunk::new(batch)
-        }
+        Chunk { weights: Some(weights.to_vec().into()), ..Chunk::new(batch) }
     }
 
     #[test]
@@ -138,22 +111,12 @@ mod tests {
         let chunk = weighted(&[10, 20, 30], &[1, -1, 2]);
         let kept = chunk.filter(&vec![false, true, true].into()).unwrap();
         let repeated = kept.take(&vec![0, 0, 1].into()).unwrap();
-        let rows = Chunk::concat(&[repeated, chunk.slice(0, 1)])
-            .unwrap()
-            .unwrap();
-        let parcel = Parcel {
-            operator: OperatorId(7),
-            key_group: 128,
-            pane: -5,
-            rows,
-        };
+        let rows = Chunk::concat(&[repeated, chunk.slice(0, 1)]).unwrap().unwrap();
+        let parcel = Parcel { operator: OperatorId(7), key_group: 128, pane: -5, rows };
 
         let arrived = SerializedExchange.exchange(vec![parcel.clone()]).unwrap();
 
         assert_eq!(arrived, [parcel]);
-        assert_eq!(
-            arrived[0].rows,
-            weighted(&[20, 20, 30, 10], &[-1, -1, 2, 1])
-        );
+        assert_eq!(arrived[0].rows, weighted(&[20, 20, 30, 10], &[-1, -1, 2, 1]));
     }
 }

@@ -22,11 +22,7 @@ pub struct Position {
 
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "topic `{}`, partition {}, offset {}",
-            self.topic, self.partition, self.offset
-        )
+        write!(f, "topic `{}`, partition {}, offset {}", self.topic, self.partition, self.offset)
     }
 }
 

@@ -19,10 +19,7 @@ pub(crate) fn key_groups(keys: &[ArrayRef], rows: usize) -> datafusion::error::R
     }
     let hashes = freshetdb_store::hash_rows(keys, rows).map_err(external)?;
     // Partitions use the high bits, so the two choices are independent.
-    Ok(hashes
-        .into_iter()
-        .map(|hash| hash as u16 % KEY_GROUPS)
-        .collect())
+    Ok(hashes.into_iter().map(|hash| hash as u16 % KEY_GROUPS).collect())
 }
 
 /// Rows on their way to one part of an operator's state.
@@ -61,10 +58,7 @@ pub struct SerializedExchange;
 
 impl Exchange for SerializedExchange {
     fn exchange(&self, parcels: Vec<Parcel>) -> Result<Vec<Parcel>> {
-        parcels
-            .iter()
-            .map(|parcel| Parcel::decode(&parcel.encode()?))
-            .collect()
+        parcels.iter().map(|parcel| Parcel::decode(&parcel.encode()?)).collect()
     }
 }
 
@@ -96,11 +90,6 @@ impl Parcel {
         let (schema, batches) = ipc::decode(rest)?;
         let mut rows = Chunk::new(concat_batches(&schema, &batches)?);
         rows.weights = label.weights.map(Int64Array::from);
-        Ok(Self {
-            operator: label.operator,
-            key_group: label.key_group,
-            pane: label.pane,
-            rows,
-        })
+        Ok(Self { operator: label.operator, key_group: label.key_group, pane: label.pane, rows })
     }
 }

@@ -31,10 +31,7 @@ impl Dataflow {
         depth: usize,
         feeds: &dyn Fn(&End) -> bool,
     ) -> fmt::Result {
-        let mut feeders = self
-            .pipelines
-            .iter()
-            .filter(|pipeline| feeds(&pipeline.end));
+        let mut feeders = self.pipelines.iter().filter(|pipeline| feeds(&pipeline.end));
         feeders.try_for_each(|pipeline| self.write_pipeline(f, depth, pipeline))
     }
 
@@ -52,11 +49,7 @@ impl Dataflow {
         match pipeline.input {
             Input::Operator(operator) => {
                 let aggregation = &self.operators[operator];
-                writeln!(
-                    f,
-                    "WindowAggregate: {}, id={}",
-                    aggregation.label, aggregation.id
-                )?;
+                writeln!(f, "WindowAggregate: {}, id={}", aggregation.label, aggregation.id)?;
                 self.write_feeders(
                     f,
                     depth + 1,
@@ -69,25 +62,14 @@ impl Dataflow {
 
     fn write_read(&self, f: &mut Formatter<'_>, source: usize, index: usize) -> fmt::Result {
         let reader = &self.sources[source].readers[index];
-        let columns: Vec<_> = reader
-            .schema()
-            .fields()
-            .iter()
-            .map(|field| field.name().as_str())
-            .collect();
-        write!(
-            f,
-            "Read: {}, columns=[{}]",
-            self.sources[source].name,
-            columns.join(", ")
-        )?;
+        let columns: Vec<_> =
+            reader.schema().fields().iter().map(|field| field.name().as_str()).collect();
+        write!(f, "Read: {}, columns=[{}]", self.sources[source].name, columns.join(", "))?;
         if let Decoding::JsonEachRow(..) = reader.decoding() {
             write!(f, ", format=json_each_row")?;
         }
-        for clock in self
-            .clocks
-            .iter()
-            .filter(|clock| (clock.source, clock.reader) == (source, index))
+        for clock in
+            self.clocks.iter().filter(|clock| (clock.source, clock.reader) == (source, index))
         {
             match clock.delay {
                 Some(delay) => write!(

@@ -11,9 +11,7 @@ pub(crate) fn encode<'a>(
     batches: impl IntoIterator<Item = &'a RecordBatch>,
 ) -> Result<Vec<u8>, ArrowError> {
     let mut writer = StreamWriter::try_new(Vec::new(), schema)?;
-    batches
-        .into_iter()
-        .try_for_each(|batch| writer.write(batch))?;
+    batches.into_iter().try_for_each(|batch| writer.write(batch))?;
     writer.into_inner()
 }
 

@@ -41,21 +41,13 @@ impl Decoding {
 
     /// The decoded columns, followed by [`METADATA_COLUMNS`].
     pub fn schema_with_metadata(&self) -> SchemaRef {
-        let types = [
-            DataType::Int32,
-            DataType::Int64,
-            DataType::Timestamp(TimeUnit::Nanosecond, None),
-        ];
+        let types =
+            [DataType::Int32, DataType::Int64, DataType::Timestamp(TimeUnit::Nanosecond, None)];
         let metadata = METADATA_COLUMNS.into_iter().zip(types);
         let metadata =
             metadata.map(|(name, data_type)| Arc::new(Field::new(name, data_type, false)));
         Arc::new(Schema::new(
-            self.schema()
-                .fields()
-                .iter()
-                .cloned()
-                .chain(metadata)
-                .collect::<Vec<_>>(),
+            self.schema().fields().iter().cloned().chain(metadata).collect::<Vec<_>>(),
         ))
     }
 }
@@ -71,10 +63,7 @@ pub struct TimeOptions {
 
 impl Default for TimeOptions {
     fn default() -> Self {
-        Self {
-            idle_timeout: Duration::from_secs(5),
-            max_clock_skew: Duration::from_secs(600),
-        }
+        Self { idle_timeout: Duration::from_secs(5), max_clock_skew: Duration::from_secs(600) }
     }
 }
 
@@ -110,11 +99,7 @@ impl Reader {
     /// Prepares to decode the columns at `projection`.
     pub fn try_new(decoding: &Decoding, projection: &[usize]) -> Result<Self> {
         let width = decoding.schema().fields().len();
-        let fields: Vec<_> = projection
-            .iter()
-            .copied()
-            .filter(|&index| index < width)
-            .collect();
+        let fields: Vec<_> = projection.iter().copied().filter(|&index| index < width).collect();
         let json = match decoding {
             Decoding::JsonEachRow(schema, options) => {
                 Some(JsonDecoder::try_new(Arc::clone(schema), &fields, options).map_err(external)?)
@@ -184,12 +169,7 @@ fn raw_column(messages: &ArrayRef, field: &Field) -> Result<(Vec<ArrayRef>, Vec<
     }
     let invalid = (0..column.len()).filter(|&index| column.is_null(index));
     let cause = || "the message is not valid UTF-8".to_owned();
-    let errors: Vec<_> = invalid
-        .map(|index| RowError {
-            index,
-            cause: cause(),
-        })
-        .collect();
+    let errors: Vec<_> = invalid.map(|index| RowError { index, cause: cause() }).collect();
     let keep = all_but(column.len(), errors.iter().map(|error| error.index));
     Ok((vec![filter(&column, &keep)?], errors))
 }
@@ -199,12 +179,10 @@ fn metadata(which: usize, extents: &[Extent]) -> ArrayRef {
         .iter()
         .flat_map(|extent| extent.offsets.clone().map(move |offset| (extent, offset)));
     match which {
-        0 => Arc::new(Int32Array::from_iter_values(
-            rows.map(|(extent, _)| extent.partition as i32),
-        )),
-        1 => Arc::new(Int64Array::from_iter_values(
-            rows.map(|(_, offset)| offset as i64),
-        )),
+        0 => {
+            Arc::new(Int32Array::from_iter_values(rows.map(|(extent, _)| extent.partition as i32)))
+        }
+        1 => Arc::new(Int64Array::from_iter_values(rows.map(|(_, offset)| offset as i64))),
         _ => Arc::new(TimestampNanosecondArray::from_iter_values(
             rows.map(|(extent, _)| extent.write_time),
         )),
@@ -228,9 +206,5 @@ pub fn position_of(topic: &str, extents: &[Extent], index: usize) -> Position {
         }
         rest = offset - extent.offsets.end;
     }
-    Position {
-        topic: topic.to_owned(),
-        partition,
-        offset,
-    }
+    Position { topic: topic.to_owned(), partition, offset }
 }

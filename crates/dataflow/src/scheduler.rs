@@ -90,10 +90,7 @@ pub(crate) struct Tasks<'a> {
 
 impl<'a> Tasks<'a> {
     pub(crate) fn new(scheduler: &'a dyn Scheduler) -> Self {
-        Self {
-            scheduler,
-            cpu_nanos: AtomicU64::new(0),
-        }
+        Self { scheduler, cpu_nanos: AtomicU64::new(0) }
     }
 
     /// Applies `task` to each item and its index, and returns the results in order.
@@ -102,21 +99,14 @@ impl<'a> Tasks<'a> {
         items: impl IntoIterator<Item = T>,
         task: impl Fn(usize, T) -> R + Sync,
     ) -> Vec<R> {
-        let slots: Vec<_> = items
-            .into_iter()
-            .map(|item| Mutex::new((Some(item), None)))
-            .collect();
+        let slots: Vec<_> = items.into_iter().map(|item| Mutex::new((Some(item), None))).collect();
         self.scheduler.for_each(slots.len(), &|index| {
             let started = thread_cpu_nanos();
             let (item, result) = &mut *slots[index].lock();
             *result = item.take().map(|item| task(index, item));
-            self.cpu_nanos
-                .fetch_add(thread_cpu_nanos() - started, Ordering::Relaxed);
+            self.cpu_nanos.fetch_add(thread_cpu_nanos() - started, Ordering::Relaxed);
         });
-        slots
-            .into_iter()
-            .filter_map(|slot| slot.into_inner().1)
-            .collect()
+        slots.into_iter().filter_map(|slot| slot.into_inner().1).collect()
     }
 
     pub(crate) fn cpu_nanos(&self) -> u64 {

@@ -38,11 +38,7 @@ impl Windows {
             );
         }
         let [slide, size, offset] = [slide, size, offset].map(|value| value.as_nanos() as i64);
-        Ok(Self {
-            slide,
-            size,
-            offset: offset % slide,
-        })
+        Ok(Self { slide, size, offset: offset % slide })
     }
 
     /// The length of each window.
@@ -52,10 +48,7 @@ impl Windows {
 
     /// Tumbling windows that start where these do.
     pub(crate) fn starts(&self) -> Self {
-        Self {
-            size: self.slide,
-            ..*self
-        }
+        Self { size: self.slide, ..*self }
     }
 
     /// The most windows that hold one row.

@@ -191,14 +191,8 @@ impl DatabaseBuilder {
             state,
             self.extensions.tables,
         );
-        let database = Database {
-            engine: Arc::clone(&engine),
-            runtime: Some(runtime),
-        };
-        database
-            .engine
-            .detached(async move { query::resume_all(&engine).await })
-            .await?;
+        let database = Database { engine: Arc::clone(&engine), runtime: Some(runtime) };
+        database.engine.detached(async move { query::resume_all(&engine).await }).await?;
         Ok(database)
     }
 }

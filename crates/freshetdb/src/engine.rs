@@ -11,7 +11,8 @@ use datafusion::optimizer::{Analyzer, Optimizer};
 use datafusion::prelude::SessionConfig;
 use freshetdb_dataflow::Environment;
 use freshetdb_dataflow::logical::{
-    CheckOverflow, PlanGroupWindows, UseStepClock, group_window_udf, window_bound_udf,
+    CheckOverflow, FiniteAggregatesOnly, KeepGuards, PlanGroupWindows, UseStepClock,
+    group_window_udf, window_bound_udf,
 };
 use freshetdb_store::{Clock, Store};
 use tokio::runtime::Handle;
@@ -46,10 +47,19 @@ impl Extensions {
 
         let mut analyzers = Analyzer::new().rules;
         analyzers.insert(0, Arc::new(PlanGroupWindows));
-        analyzers.extend([Arc::new(CheckOverflow) as _, Arc::new(UseStepClock) as _]);
+        analyzers.extend([
+            Arc::new(CheckOverflow) as _,
+            Arc::new(KeepGuards) as _,
+            Arc::new(UseStepClock) as _,
+        ]);
         // This rule makes two aggregates of one, and a window must stay one operator.
         let mut optimizers = Optimizer::new().rules;
-        optimizers.retain(|rule| rule.name() != "single_distinct_aggregation_to_group_by");
+        for rule in optimizers
+            .iter_mut()
+            .filter(|rule| rule.name() == "single_distinct_aggregation_to_group_by")
+        {
+            *rule = Arc::new(FiniteAggregatesOnly(Arc::clone(rule)));
+        }
 
         let mut state = SessionStateBuilder::new()
             .with_config(config)
@@ -63,9 +73,8 @@ impl Extensions {
             .with_optimizer_rules(optimizers)
             .build();
         datafusion_functions_json::register_all(&mut state)?;
-        for function in [group_window_udf(), window_bound_udf()]
-            .iter()
-            .chain(&self.scalar_functions)
+        for function in
+            [group_window_udf(), window_bound_udf()].iter().chain(&self.scalar_functions)
         {
             state.register_udf(Arc::new(function.clone()))?;
         }
@@ -102,9 +111,7 @@ impl Engine {
             let catalog = MemoryCatalogProvider::new();
             // Registering a schema in memory cannot fail.
             let _ = catalog.register_schema(SCHEMA, Arc::new(CatalogSchema(engine.clone())));
-            state
-                .catalog_list()
-                .register_catalog(CATALOG.to_owned(), Arc::new(catalog));
+            state.catalog_list().register_catalog(CATALOG.to_owned(), Arc::new(catalog));
             let state = SessionStateBuilder::from(state)
                 .with_query_planner(Arc::new(PhysicalPlanner(engine.clone())))
                 .build();
@@ -148,11 +155,7 @@ impl Engine {
                 let _ = sender.send(work());
             }
         }));
-        async {
-            receiver
-                .await
-                .map_err(|_| Error::Runtime("a worker panicked".into()))?
-        }
+        async { receiver.await.map_err(|_| Error::Runtime("a worker panicked".into()))? }
     }
 }
 

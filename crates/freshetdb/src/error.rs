@@ -107,11 +107,7 @@ impl Error {
 
     pub(crate) fn not_found(kind: impl ToString, name: &Name) -> Self {
         let span = Some(name.span).filter(|span| *span != Span::empty());
-        Self::NotFound {
-            kind: kind.to_string(),
-            name: name.text.clone(),
-            span,
-        }
+        Self::NotFound { kind: kind.to_string(), name: name.text.clone(), span }
     }
 
     /// The same message, pointing at `span` in place of text that the statement does not show.

@@ -44,5 +44,8 @@ pub mod runtime {
     pub use freshetdb_dataflow::{
         Exchange, LocalExchange, Parcel, Scheduler, SerialScheduler, SerializedExchange,
     };
-    pub use freshetdb_store::{Clock, LogDevice, ManualClock, Storage, SystemClock};
+    pub use freshetdb_store::{
+        Clock, Error as StoreError, LogDevice, ManualClock, Owner, Result as StoreResult, Storage,
+        SystemClock,
+    };
 }

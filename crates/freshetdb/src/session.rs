@@ -61,12 +61,9 @@ impl Session {
             Outcome::Done { rows: None, .. } => {
                 DataFrame::new(self.state(), LogicalPlanBuilder::empty(false).build()?)
             }
-            Outcome::Done {
-                rows: Some(rows), ..
-            } => {
+            Outcome::Done { rows: Some(rows), .. } => {
                 let count: ArrayRef = Arc::new(UInt64Array::from(vec![rows]));
-                self.context
-                    .read_batch(RecordBatch::try_from_iter([("count", count)])?)?
+                self.context.read_batch(RecordBatch::try_from_iter([("count", count)])?)?
             }
         })
     }
@@ -82,24 +79,15 @@ impl Session {
                 let plan = Planner::finite(engine, &state).query(&query)?;
                 rows(state, plan)
             }
-            Statement::Explain {
-                analyze,
-                verbose,
-                query,
-            } => {
+            Statement::Explain { analyze, verbose, query } => {
                 let state = self.state();
                 let plan = Planner::finite(engine, &state).explain(&query, verbose, analyze)?;
                 rows(state, plan)
             }
             Statement::Insert(insert) => done("INSERT", Some(topic::insert(self, insert).await?)),
-            Statement::CopyFrom {
-                target,
-                source,
-                options,
-            } => done(
-                "COPY",
-                Some(topic::copy(self, &target, source, options).await?),
-            ),
+            Statement::CopyFrom { target, source, options } => {
+                done("COPY", Some(topic::copy(self, &target, source, options).await?))
+            }
             Statement::WaitFor { name, timeout } => {
                 query::wait_for(self, &name, timeout).await?;
                 done("WAIT FOR", None)
@@ -119,12 +107,7 @@ impl Session {
             }
             ddl => {
                 let session = self.clone();
-                done(
-                    engine
-                        .detached(async move { session.define(ddl).await })
-                        .await?,
-                    None,
-                )
+                done(engine.detached(async move { session.define(ddl).await }).await?, None)
             }
         }
     }
@@ -134,83 +117,37 @@ impl Session {
         let engine = &self.engine;
         let ddl = engine.ddl.lock().await;
         let (tag, started) = match statement {
-            Statement::CreateTopic {
-                name,
-                if_not_exists,
-                columns,
-                watermark,
-                options,
-            } => {
+            Statement::CreateTopic { name, if_not_exists, columns, watermark, options } => {
                 topic::create(self, &name, if_not_exists, &columns, watermark, options).await?;
                 ("CREATE TOPIC", None)
             }
-            Statement::AlterTopic {
-                name,
-                if_exists,
-                set,
-                reset,
-            } => {
+            Statement::AlterTopic { name, if_exists, set, reset } => {
                 topic::alter(engine, &name, if_exists, set, &reset).await?;
                 ("ALTER TOPIC", None)
             }
-            Statement::CreateView {
-                name,
-                or_replace,
-                if_not_exists,
-                columns,
-                query,
-            } => {
+            Statement::CreateView { name, or_replace, if_not_exists, columns, query } => {
                 catalog::create_view(self, &name, (or_replace, if_not_exists), &columns, &query)
                     .await?;
                 ("CREATE VIEW", None)
             }
-            Statement::CreateStreamingQuery {
-                name,
-                or_replace,
-                if_not_exists,
-                options,
-                body,
-            } => (
+            Statement::CreateStreamingQuery { name, or_replace, if_not_exists, options, body } => (
                 "CREATE STREAMING QUERY",
                 query::create(self, &name, (or_replace, if_not_exists), options, body).await?,
             ),
-            Statement::AlterStreamingQuery {
-                name,
-                if_exists,
-                options,
-                body,
-            } => (
+            Statement::AlterStreamingQuery { name, if_exists, options, body } => (
                 "ALTER STREAMING QUERY",
                 query::alter(self, &name, if_exists, options, body).await?,
             ),
-            Statement::Drop {
-                kind: ObjectKind::StreamingQuery,
-                name,
-                if_exists,
-            } => {
+            Statement::Drop { kind: ObjectKind::StreamingQuery, name, if_exists } => {
                 query::remove(engine, &name, if_exists).await?;
                 ("DROP STREAMING QUERY", None)
             }
-            Statement::Drop {
-                kind,
-                name,
-                if_exists,
-            } => {
+            Statement::Drop { kind, name, if_exists } => {
                 catalog::remove(engine, kind, &name, if_exists).await?;
-                (
-                    if kind == ObjectKind::Topic {
-                        "DROP TOPIC"
-                    } else {
-                        "DROP VIEW"
-                    },
-                    None,
-                )
+                (if kind == ObjectKind::Topic { "DROP TOPIC" } else { "DROP VIEW" }, None)
             }
             _ => {
-                return Err(crate::Error::sql(
-                    "this statement is not supported",
-                    Span::empty(),
-                ));
+                return Err(crate::Error::sql("this statement is not supported", Span::empty()));
             }
         };
         drop(ddl);
@@ -251,18 +188,14 @@ impl Session {
             .keys()
             .chain(state.aggregate_functions().keys())
             .chain(state.window_functions().keys());
-        names
-            .filter(|name| !name.starts_with("__"))
-            .cloned()
-            .collect()
+        names.filter(|name| !name.starts_with("__")).cloned().collect()
     }
 
     /// DataFusion's state for one statement, whose `now()` is the database's clock.
     pub(crate) fn state(&self) -> SessionState {
         let mut state = self.context.state();
-        state.execution_props_mut().query_execution_start_time = Some(
-            chrono::DateTime::from_timestamp_nanos(self.engine.clock.now()),
-        );
+        state.execution_props_mut().query_execution_start_time =
+            Some(chrono::DateTime::from_timestamp_nanos(self.engine.clock.now()));
         state
     }
 

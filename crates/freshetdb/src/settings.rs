@@ -42,9 +42,7 @@ impl Settings {
         let changed = entries.filter(|(now, default)| now.value != default.value);
         Self {
             dialect: Dialect::Standard,
-            changed: changed
-                .filter_map(|(now, _)| Some((now.key, now.value?)))
-                .collect(),
+            changed: changed.filter_map(|(now, _)| Some((now.key, now.value?))).collect(),
         }
     }
 
@@ -52,11 +50,9 @@ impl Settings {
     pub(crate) fn state(&self, engine: &Engine) -> Result<SessionState> {
         let context = SessionContext::new_with_state(engine.state.clone());
         for (variable, value) in self.changed.iter().cloned() {
-            ready(
-                context.execute_logical_plan(LogicalPlan::Statement(Statement::SetVariable(
-                    SetVariable { variable, value },
-                ))),
-            )?;
+            ready(context.execute_logical_plan(LogicalPlan::Statement(Statement::SetVariable(
+                SetVariable { variable, value },
+            ))))?;
         }
         Ok(context.state())
     }
@@ -82,9 +78,7 @@ pub(crate) async fn change(context: &SessionContext, statement: Statement) -> Re
     if FIXED.iter().any(|fixed| variable.starts_with(fixed)) {
         return refuse(format!("{variable} cannot be changed"));
     }
-    context
-        .execute_logical_plan(LogicalPlan::Statement(statement))
-        .await?;
+    context.execute_logical_plan(LogicalPlan::Statement(statement)).await?;
     Ok(())
 }
 
@@ -93,7 +87,5 @@ pub(crate) async fn plan_builtin(
     state: &SessionState,
     statement: Box<ast::Statement>,
 ) -> Result<LogicalPlan> {
-    Ok(state
-        .statement_to_plan(datafusion::sql::parser::Statement::Statement(statement))
-        .await?)
+    Ok(state.statement_to_plan(datafusion::sql::parser::Statement::Statement(statement)).await?)
 }

@@ -30,32 +30,24 @@ pub(super) fn read_morsels(
     start: Progress,
     tasks: &Tasks,
 ) -> Result<(Progress, Vec<Produced>)> {
-    let turns = Turns {
-        state: Mutex::new((0, start)),
-        changed: Condvar::new(),
-    };
+    let turns = Turns { state: Mutex::new((0, start)), changed: Condvar::new() };
     let first_stop = AtomicUsize::new(usize::MAX);
     let results = tasks.map(morsels, |index, morsel| {
-        let turn = Turn {
-            turns: &turns,
-            index,
-        };
+        let turn = Turn { turns: &turns, index };
         if first_stop.load(Ordering::Relaxed) < index {
             return Ok(Produced::default());
         }
         let produced = read_morsel(pipelines, &topics[morsel.source], morsel, turn);
-        if produced.as_ref().map_or(true, |produced| {
-            pipelines.stop_at_bad_row && !produced.bad.is_empty()
-        }) {
+        if produced
+            .as_ref()
+            .map_or(true, |produced| pipelines.stop_at_bad_row && !produced.bad.is_empty())
+        {
             first_stop.fetch_min(index, Ordering::Relaxed);
         }
         produced
     });
     let kept = first_stop.into_inner().saturating_add(1);
-    Ok((
-        turns.state.into_inner().1,
-        results.into_iter().take(kept).collect::<Result<_>>()?,
-    ))
+    Ok((turns.state.into_inner().1, results.into_iter().take(kept).collect::<Result<_>>()?))
 }
 
 fn read_morsel(
@@ -74,11 +66,7 @@ fn read_morsel(
     for reader in &source.readers {
         let rows = reader.decode(&stored.batch, &morsel.extents)?;
         let failed: Vec<_> = rows.errors.iter().map(|error| error.index).collect();
-        bad.extend(
-            rows.errors
-                .into_iter()
-                .map(|error| (error.index, error.cause)),
-        );
+        bad.extend(rows.errors.into_iter().map(|error| (error.index, error.cause)));
         decoded.push(Decoded {
             batch: rows.batch,
             messages: (!failed.is_empty()).then(|| survivors(len, failed)),
@@ -86,11 +74,8 @@ fn read_morsel(
     }
 
     let mut times = Vec::new();
-    for (index, clock) in flow
-        .clocks
-        .iter()
-        .enumerate()
-        .filter(|(_, clock)| clock.source == morsel.source)
+    for (index, clock) in
+        flow.clocks.iter().enumerate().filter(|(_, clock)| clock.source == morsel.source)
     {
         times.push(EventTimes::new(
             index,
@@ -102,11 +87,8 @@ fn read_morsel(
     turn.take(|progress| progress.pass(flow, morsel, &mut times));
     let mut lags = vec![None; flow.clocks.len()];
     for times in &times {
-        lags[times.clock] = times.lags(
-            &flow.clocks[times.clock],
-            &morsel.extents,
-            stored.lag.as_ref(),
-        );
+        lags[times.clock] =
+            times.lags(&flow.clocks[times.clock], &morsel.extents, stored.lag.as_ref());
     }
 
     let withheld: Vec<_> = bad
@@ -122,27 +104,14 @@ fn read_morsel(
     let origins = origins.map(UInt32Array::from);
     let mut inputs = Vec::new();
     for (reader, decoded) in decoded.into_iter().enumerate() {
-        let chunk = Chunk {
-            origins: origins.clone(),
-            ..Chunk::new(decoded.only(alive.as_deref())?)
-        };
-        inputs.push((
-            Input::Source {
-                source: morsel.source,
-                reader,
-            },
-            chunk,
-        ));
+        let chunk =
+            Chunk { origins: origins.clone(), ..Chunk::new(decoded.only(alive.as_deref())?) };
+        inputs.push((Input::Source { source: morsel.source, reader }, chunk));
     }
 
     let mut produced = pipelines.run(&inputs, alive.as_ref().map_or(len, Vec::len), &lags)?;
     let message_of = |row: usize| alive.as_ref().map_or(row, |alive| alive[row] as usize);
-    bad.extend(
-        produced
-            .bad
-            .drain(..)
-            .map(|(row, cause)| (message_of(row), cause)),
-    );
+    bad.extend(produced.bad.drain(..).map(|(row, cause)| (message_of(row), cause)));
     produced.bad = bad
         .into_iter()
         .filter(|(message, _)| morsel.withheld.binary_search(&(*message as u32)).is_err())
@@ -178,26 +147,18 @@ impl Decoded {
         if found.good.is_empty() {
             return Ok(Int64Array::new_null(len));
         }
-        let times = concat(
-            &found
-                .good
-                .iter()
-                .map(|times| times as &dyn Array)
-                .collect::<Vec<_>>(),
-        )?;
+        let times =
+            concat(&found.good.iter().map(|times| times as &dyn Array).collect::<Vec<_>>())?;
         let mut places = vec![None; len];
         for (place, row) in survivors(rows, found.bad.into_iter().map(|(row, _)| row).collect())
             .into_iter()
             .enumerate()
         {
-            places[self
-                .messages
-                .as_ref()
-                .map_or(row, |messages| messages[row as usize]) as usize] = Some(place as u32);
+            places
+                [self.messages.as_ref().map_or(row, |messages| messages[row as usize]) as usize] =
+                Some(place as u32);
         }
-        Ok(take(&times, &UInt32Array::from(places), None)?
-            .as_primitive()
-            .clone())
+        Ok(take(&times, &UInt32Array::from(places), None)?.as_primitive().clone())
     }
 
     /// The rows of the messages in `alive`, all of which decoded.
@@ -205,11 +166,8 @@ impl Decoded {
         let Some(alive) = alive.filter(|alive| alive.len() < self.batch.num_rows()) else {
             return Ok(self.batch);
         };
-        let message_of = |row: usize| {
-            self.messages
-                .as_ref()
-                .map_or(row as u32, |messages| messages[row])
-        };
+        let message_of =
+            |row: usize| self.messages.as_ref().map_or(row as u32, |messages| messages[row]);
         let keep: Vec<bool> = (0..self.batch.num_rows())
             .map(|row| alive.binary_search(&message_of(row)).is_ok())
             .collect();
@@ -237,9 +195,7 @@ impl Turn<'_> {
 
     fn wait(&self) -> parking_lot::MutexGuard<'_, (usize, Progress)> {
         let mut state = self.turns.state.lock();
-        self.turns
-            .changed
-            .wait_while(&mut state, |(next, _)| *next != self.index);
+        self.turns.changed.wait_while(&mut state, |(next, _)| *next != self.index);
         state
     }
 }

@@ -19,10 +19,7 @@ pub(super) fn isolate<T>(
     first_only: bool,
     run: impl Fn(usize, usize) -> Result<T>,
 ) -> Isolated<T> {
-    let mut found = Isolated {
-        good: Vec::new(),
-        bad: Vec::new(),
-    };
+    let mut found = Isolated { good: Vec::new(), bad: Vec::new() };
     let mut ranges = vec![(0, len)];
     while let Some((start, len)) = ranges.pop() {
         match run(start, len) {

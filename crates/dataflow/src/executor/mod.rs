@@ -88,10 +88,7 @@ pub struct Snapshot {
 impl From<Progress> for Snapshot {
     /// A query that has no state yet.
     fn from(progress: Progress) -> Self {
-        Self {
-            progress,
-            operators: Vec::new(),
-        }
+        Self { progress, operators: Vec::new() }
     }
 }
 
@@ -113,19 +110,11 @@ impl Executor {
         environment: Environment,
         snapshot: Snapshot,
     ) -> Result<Self> {
-        let Snapshot {
-            mut progress,
-            mut operators,
-        } = snapshot;
+        let Snapshot { mut progress, mut operators } = snapshot;
         let mismatch = |what: &str| {
             Error::IncompatibleState(format!("it is for other {what} than the query now has"))
         };
-        if !progress
-            .sources
-            .iter()
-            .map(|source| source.topic)
-            .eq(flow.inputs())
-        {
+        if !progress.sources.iter().map(|source| source.topic).eq(flow.inputs()) {
             return Err(mismatch("topics"));
         }
         if progress.step > 0
@@ -146,16 +135,8 @@ impl Executor {
             });
         }
         let reservation = MemoryConsumer::new(name).register(&environment.memory);
-        progress
-            .clocks
-            .resize_with(flow.clocks.len(), Default::default);
-        let executor = Self {
-            flow,
-            environment,
-            progress,
-            states,
-            reservation,
-        };
+        progress.clocks.resize_with(flow.clocks.len(), Default::default);
+        let executor = Self { flow, environment, progress, states, reservation };
         executor.reservation.try_resize(executor.state_bytes())?;
         Ok(executor)
     }
@@ -208,25 +189,16 @@ impl Executor {
         now: i64,
         on_error: OnError,
     ) -> Result<Step> {
-        let (flow, scheduler) = (
-            Arc::clone(&self.flow),
-            Arc::clone(&self.environment.scheduler),
-        );
+        let (flow, scheduler) = (Arc::clone(&self.flow), Arc::clone(&self.environment.scheduler));
         let tasks = Tasks::new(scheduler.as_ref());
         let pipelines = self.pipelines(&flow, now, false, on_error == OnError::Suspend);
         let mut start = self.progress.clone();
-        start.fit_to(
-            &flow,
-            topics.iter().map(|topic| topic.spec().partitions as usize),
-        );
+        start.fit_to(&flow, topics.iter().map(|topic| topic.spec().partitions as usize));
 
         // Windows that are due come first, so that output cannot fall ever further behind.
         let was_behind = self.is_behind();
-        let mut morsels = if was_behind {
-            Vec::new()
-        } else {
-            schedule::next_morsels(&flow, topics, &start)?
-        };
+        let mut morsels =
+            if was_behind { Vec::new() } else { schedule::next_morsels(&flow, topics, &start)? };
         let (mut after, produced) =
             self.read_until_bad_row(&pipelines, topics, &mut morsels, &start, &tasks)?;
         let (mut through, mut more) = (sequence, false);
@@ -253,29 +225,15 @@ impl Executor {
         let records = read().map(|(morsel, produced)| MorselRecord {
             source: morsel.source,
             rows: morsel.rows(),
-            withheld: produced
-                .bad
-                .iter()
-                .map(|&(message, _)| message as u32)
-                .collect(),
+            withheld: produced.bad.iter().map(|&(message, _)| message as u32).collect(),
         });
         let records = records.collect();
         self.progress = after;
         let (produced, bad_results) = self.advance_operators(&pipelines, produced, &tasks)?;
 
-        let Progress {
-            step,
-            counters,
-            watermark,
-            clocks,
-            ..
-        } = &mut self.progress;
+        let Progress { step, counters, watermark, clocks, .. } = &mut self.progress;
         *step += 1;
-        *watermark = clocks
-            .iter()
-            .map(|clock| clock.watermark())
-            .min()
-            .unwrap_or(i64::MIN);
+        *watermark = clocks.iter().map(|clock| clock.watermark()).min().unwrap_or(i64::MIN);
         counters.cpu_nanos += tasks.cpu_nanos();
         counters.rejected_rows += bad_results.len() as u64;
         for produced in &produced {
@@ -286,11 +244,7 @@ impl Executor {
         rejected.extend(bad_results);
         let behind = self.is_behind();
         Ok(Step {
-            record: Some(StepRecord {
-                after: self.progress.clone(),
-                now,
-                morsels: records,
-            }),
+            record: Some(StepRecord { after: self.progress.clone(), now, morsels: records }),
             outputs: self.outputs(produced),
             rejected,
             through: if behind { 0 } else { through },
@@ -299,21 +253,11 @@ impl Executor {
     }
 
     fn run_replay(&mut self, record: &StepRecord, topics: &[Arc<Topic>]) -> Result<()> {
-        let (flow, scheduler) = (
-            Arc::clone(&self.flow),
-            Arc::clone(&self.environment.scheduler),
-        );
+        let (flow, scheduler) = (Arc::clone(&self.flow), Arc::clone(&self.environment.scheduler));
         let tasks = Tasks::new(scheduler.as_ref());
         let pipelines = self.pipelines(&flow, record.now, true, false);
         // Partitions added since the step must not take part in it.
-        self.progress.fit_to(
-            &flow,
-            record
-                .after
-                .sources
-                .iter()
-                .map(|source| source.offsets.len()),
-        );
+        self.progress.fit_to(&flow, record.after.sources.iter().map(|source| source.offsets.len()));
         let morsels = schedule::recorded_morsels(&record.morsels, topics, &self.progress)?;
         let (_, produced) =
             input::read_morsels(&pipelines, topics, &morsels, self.progress.clone(), &tasks)?;
@@ -322,8 +266,7 @@ impl Executor {
             return Err(self.bad_input(&morsels[morsel], *message, cause));
         }
         self.progress = record.after.clone();
-        self.advance_operators(&pipelines, produced, &tasks)
-            .map(drop)
+        self.advance_operators(&pipelines, produced, &tasks).map(drop)
     }
 
     fn pipelines<'a>(
@@ -369,11 +312,7 @@ impl Executor {
 
     fn bad_input(&self, morsel: &Morsel, message: usize, cause: String) -> Error {
         Error::BadInput {
-            position: position_of(
-                &self.flow.sources[morsel.source].name,
-                &morsel.extents,
-                message,
-            ),
+            position: position_of(&self.flow.sources[morsel.source].name, &morsel.extents, message),
             cause,
         }
     }
@@ -391,10 +330,8 @@ impl Executor {
             let parcels = produced
                 .iter_mut()
                 .flat_map(|produced| produced.parcels.extract_if(.., |(to, _)| *to == index));
-            let parcels = self
-                .environment
-                .exchange
-                .exchange(parcels.map(|(_, parcel)| parcel).collect())?;
+            let parcels =
+                self.environment.exchange.exchange(parcels.map(|(_, parcel)| parcel).collect())?;
             let watermark = self.operator_watermark(index);
             let emit = |start, runs: &[_]| results::emit_window(pipelines, index, start, runs);
             for (emitted, bad) in
@@ -403,10 +340,7 @@ impl Executor {
                 if let Some(Rejection { row, message, .. }) =
                     bad.first().filter(|_| pipelines.stop_at_bad_row)
                 {
-                    return Err(Error::BadResult {
-                        row: row.clone(),
-                        cause: message.clone(),
-                    });
+                    return Err(Error::BadResult { row: row.clone(), cause: message.clone() });
                 }
                 produced.push(emitted);
                 rejected.extend(bad);
@@ -418,20 +352,14 @@ impl Executor {
 
     fn outputs(&self, produced: Vec<Produced>) -> Vec<SinkOutput> {
         let sinks = &self.flow.sinks;
-        let first_with_target = |sink: usize| {
-            sinks
-                .iter()
-                .position(|other| *other == sinks[sink])
-                .unwrap_or(sink)
-        };
+        let first_with_target =
+            |sink: usize| sinks.iter().position(|other| *other == sinks[sink]).unwrap_or(sink);
         let mut rows = vec![Vec::new(); sinks.len()];
         for (sink, batch) in produced.into_iter().flat_map(|produced| produced.rows) {
             rows[first_with_target(sink)].push(batch);
         }
-        let distinct = rows
-            .into_iter()
-            .enumerate()
-            .filter(|&(sink, _)| first_with_target(sink) == sink);
+        let distinct =
+            rows.into_iter().enumerate().filter(|&(sink, _)| first_with_target(sink) == sink);
         distinct
             .map(|(sink, rows)| SinkOutput {
                 target: sinks[sink].clone(),
@@ -443,10 +371,7 @@ impl Executor {
 }
 
 fn first_bad_row(produced: &[Produced]) -> Option<(usize, &(usize, String))> {
-    produced
-        .iter()
-        .enumerate()
-        .find_map(|(morsel, produced)| Some((morsel, produced.bad.first()?)))
+    produced.iter().enumerate().find_map(|(morsel, produced)| Some((morsel, produced.bad.first()?)))
 }
 
 /// A panic in a user-defined function fails its query and no other.

@@ -50,10 +50,7 @@ impl Pipelines<'_> {
             .iter()
             .filter(|pipeline| !(self.replaying && matches!(pipeline.end, End::Sink { .. })));
         let fed = wanted.filter_map(|pipeline| {
-            Some((
-                pipeline,
-                &inputs.iter().find(|(input, _)| *input == pipeline.input)?.1,
-            ))
+            Some((pipeline, &inputs.iter().find(|(input, _)| *input == pipeline.input)?.1))
         });
         let fed: Vec<_> = fed.collect();
         let transform = |start, len| -> Result<Transformed> {
@@ -71,24 +68,17 @@ impl Pipelines<'_> {
 
         let Isolated { good, bad } = isolate(len, self.stop_at_bad_row, |start, len| {
             let transformed = transform(start, len)?;
-            self.deliver(&fed, transformed.clone(), lags)
-                .map(|_| transformed)
+            self.deliver(&fed, transformed.clone(), lags).map(|_| transformed)
         });
         // The good rows are aggregated together, exactly as a replay without the bad ones will.
         let rejoined = (0..fed.len()).map(|index| {
             Chunk::concat(
-                &good
-                    .iter()
-                    .filter_map(|(chunks, _)| chunks[index].clone())
-                    .collect::<Vec<_>>(),
+                &good.iter().filter_map(|(chunks, _)| chunks[index].clone()).collect::<Vec<_>>(),
             )
         });
         let rejoined = rejoined.collect::<Result<_>>()?;
         let late = good.into_iter().flat_map(|(_, late)| late).collect();
-        Ok(Produced {
-            bad,
-            ..self.deliver(&fed, (rejoined, late), lags)?
-        })
+        Ok(Produced { bad, ..self.deliver(&fed, (rejoined, late), lags)? })
     }
 
     /// The rows at the end of a pipeline, if any get there.
@@ -119,10 +109,7 @@ impl Pipelines<'_> {
         (chunks, late): Transformed,
         lags: &Lags,
     ) -> Result<Produced> {
-        let mut produced = Produced {
-            late,
-            ..Produced::default()
-        };
+        let mut produced = Produced { late, ..Produced::default() };
         for ((pipeline, _), chunk) in fed.iter().zip(chunks) {
             let Some(chunk) = chunk else { continue };
             match &pipeline.end {
@@ -132,9 +119,7 @@ impl Pipelines<'_> {
                         &chunk,
                         &self.routes[*index],
                     )?;
-                    produced
-                        .parcels
-                        .extend(parcels.into_iter().map(|parcel| (*index, parcel)));
+                    produced.parcels.extend(parcels.into_iter().map(|parcel| (*index, parcel)));
                 }
                 End::Sink { index, watermarks } => {
                     produced.output_rows += chunk.len() as u64;
@@ -144,20 +129,12 @@ impl Pipelines<'_> {
                     if chunk.weights.is_some() {
                         return internal_err!("an append-only output cannot take retractions");
                     }
-                    let clocks = watermarks
-                        .values()
-                        .filter_map(|watermark| match watermark.base {
-                            TimeBase::Clock(clock) => lags.get(clock)?.as_deref(),
-                            TimeBase::Operator(_) => None,
-                        });
+                    let clocks = watermarks.values().filter_map(|watermark| match watermark.base {
+                        TimeBase::Clock(clock) => lags.get(clock)?.as_deref(),
+                        TimeBase::Operator(_) => None,
+                    });
                     let lag = lag_column(&chunk, &clocks.collect::<Vec<_>>());
-                    produced.rows.push((
-                        *index,
-                        Rows {
-                            batch: chunk.batch,
-                            lag,
-                        },
-                    ));
+                    produced.rows.push((*index, Rows { batch: chunk.batch, lag }));
                 }
             }
         }
@@ -169,12 +146,8 @@ impl Pipelines<'_> {
 /// late exactly the rows that a window here would have.
 fn lag_column(chunk: &Chunk, lags: &[&[i64]]) -> Option<Int64Array> {
     let origins = chunk.origins.as_ref().filter(|_| !lags.is_empty())?;
-    let lag = |&message: &u32| {
-        lags.iter()
-            .map(|lag| lag[message as usize])
-            .max()
-            .filter(|&lag| lag > 0)
-    };
+    let lag =
+        |&message: &u32| lags.iter().map(|lag| lag[message as usize]).max().filter(|&lag| lag > 0);
     Some(origins.values().iter().map(lag).collect())
 }
 

@@ -39,9 +39,8 @@ pub(super) fn describe<'a>(
     morsels: impl DoubleEndedIterator<Item = (&'a Topic, &'a Morsel, &'a Produced)>,
 ) -> Result<Vec<Rejection>> {
     let (mut rejections, mut bytes) = (Vec::new(), 0);
-    for (topic, morsel, produced) in morsels
-        .rev()
-        .filter(|(.., produced)| produced.late.len() + produced.bad.len() > 0)
+    for (topic, morsel, produced) in
+        morsels.rev().filter(|(.., produced)| produced.late.len() + produced.bad.len() > 0)
     {
         let late = produced.late.iter().map(|late| {
             let end = show_time(late.window_end);
@@ -66,10 +65,7 @@ pub(super) fn describe<'a>(
 
         let spec = topic.spec();
         let whole = topic
-            .read(
-                &morsel.extents,
-                &(0..spec.schema.fields().len()).collect::<Vec<_>>(),
-            )?
+            .read(&morsel.extents, &(0..spec.schema.fields().len()).collect::<Vec<_>>())?
             .batch;
         for (index, reason, message) in rejected.into_iter().rev() {
             let row = match spec.raw {

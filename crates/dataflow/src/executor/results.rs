@@ -34,11 +34,10 @@ pub(super) fn emit_window(
         Ok(result) => result,
         Err(_) => {
             let merged = aggregation.merge(runs())?;
-            let Isolated { good, bad } = isolate(
-                merged.num_rows(),
-                pipelines.stop_at_bad_row,
-                |first, len| aggregation.finish(start, [&merged.slice(first, len)]),
-            );
+            let Isolated { good, bad } =
+                isolate(merged.num_rows(), pipelines.stop_at_bad_row, |first, len| {
+                    aggregation.finish(start, [&merged.slice(first, len)])
+                });
             keys = aggregation.keys_of(start, &merged)?;
             rejected.extend(bad.into_iter().map(|bad| reject(&keys, bad)));
             concat_batches(&aggregation.output_schema, &good)?

@@ -42,10 +42,7 @@ impl Morsel {
         let mut rest = VecDeque::from(std::mem::take(&mut self.extents));
         self.extents = take_rows(&mut rest, rows);
         if let Some(next) = rest.front() {
-            self.ends_commit = self
-                .extents
-                .last()
-                .is_some_and(|last| last.commit != next.commit);
+            self.ends_commit = self.extents.last().is_some_and(|last| last.commit != next.commit);
         }
     }
 }
@@ -62,10 +59,7 @@ fn take_rows(extents: &mut VecDeque<Extent>, mut rows: u64) -> Vec<Extent> {
         && let Some(mut extent) = extents.pop_front()
     {
         if extent.rows() > rows {
-            let (cut, bytes) = (
-                extent.offsets.start + rows,
-                extent.bytes * rows / extent.rows(),
-            );
+            let (cut, bytes) = (extent.offsets.start + rows, extent.bytes * rows / extent.rows());
             extents.push_front(Extent {
                 offsets: cut..extent.offsets.end,
                 bytes: extent.bytes - bytes,
@@ -93,47 +87,26 @@ impl Backlog {
         let mut offsets = progress.sources[source].offsets.clone();
         let extents = topic.extents(&offsets, budget)?;
         offsets.resize(topic.spec().partitions as usize, 0);
-        extents
-            .iter()
-            .for_each(|extent| offsets[extent.partition as usize] = extent.offsets.end);
-        let following = if extents.is_empty() {
-            None
-        } else {
-            peek(topic, &offsets)?.map(|next| next.commit)
-        };
-        Ok(Self {
-            source,
-            extents: extents.into(),
-            following,
-        })
+        extents.iter().for_each(|extent| offsets[extent.partition as usize] = extent.offsets.end);
+        let following =
+            if extents.is_empty() { None } else { peek(topic, &offsets)?.map(|next| next.commit) };
+        Ok(Self { source, extents: extents.into(), following })
     }
 
     fn next_commit(&self) -> Option<u64> {
-        self.extents
-            .front()
-            .map(|extent| extent.commit)
-            .or(self.following)
+        self.extents.front().map(|extent| extent.commit).or(self.following)
     }
 
     fn morsel(&mut self, rows: u64) -> Morsel {
         let extents = take_rows(&mut self.extents, rows);
         let ends_commit = extents.last().map(|last| last.commit) != self.next_commit();
-        Morsel {
-            source: self.source,
-            extents,
-            ends_commit,
-            withheld: Vec::new(),
-        }
+        Morsel { source: self.source, extents, ends_commit, withheld: Vec::new() }
     }
 
     /// How many of the next messages make a good morsel, going no further than `last_commit`.
     fn morsel_rows(&self, last_commit: u64, max_rows: u64) -> u64 {
         let (mut rows, mut bytes) = (0, 0);
-        for extent in self
-            .extents
-            .iter()
-            .take_while(|extent| extent.commit <= last_commit)
-        {
+        for extent in self.extents.iter().take_while(|extent| extent.commit <= last_commit) {
             let full = rows + extent.rows() > max_rows || bytes + extent.bytes > MORSEL_BYTES;
             if rows > 0 && (full || extent.starts_block && bytes >= WHOLE_BLOCK_BYTES) {
                 break;
@@ -150,12 +123,7 @@ pub(super) fn next_morsels(
     topics: &[Arc<Topic>],
     progress: &Progress,
 ) -> Result<Vec<Morsel>> {
-    let copies = flow
-        .pipelines
-        .iter()
-        .map(|pipeline| pipeline.copies)
-        .max()
-        .unwrap_or(1);
+    let copies = flow.pipelines.iter().map(|pipeline| pipeline.copies).max().unwrap_or(1);
     let mut backlogs = Vec::new();
     for (index, (source, topic)) in flow.sources.iter().zip(topics).enumerate() {
         // Only the columns in use are read, so a narrow read can take more rows.
@@ -187,20 +155,15 @@ pub(super) fn next_morsels(
     while morsels.len() < STEP_MORSELS {
         backlogs.retain(|backlog| backlog.next_commit().is_some());
         backlogs.sort_by_key(|backlog| (backlog.next_commit(), backlog.source));
-        let Some((first, others)) = backlogs
-            .split_first_mut()
-            .filter(|(first, _)| !first.extents.is_empty())
+        let Some((first, others)) =
+            backlogs.split_first_mut().filter(|(first, _)| !first.extents.is_empty())
         else {
             break;
         };
         // Within one commit, sources go in order.
         let yields_at =
             |other: &Backlog| Some(other.next_commit()? - u64::from(other.source < first.source));
-        let last_commit = others
-            .iter()
-            .filter_map(yields_at)
-            .min()
-            .unwrap_or(u64::MAX);
+        let last_commit = others.iter().filter_map(yields_at).min().unwrap_or(u64::MAX);
         let rows = first.morsel_rows(last_commit, MORSEL_ROWS.min(MORSEL_COPIES / copies));
         morsels.push(first.morsel(rows));
     }
@@ -228,36 +191,18 @@ pub(super) fn recorded_morsels(
 ) -> Result<Vec<Morsel>> {
     let mut backlogs = Vec::new();
     for (source, topic) in topics.iter().enumerate() {
-        let rows = records
-            .iter()
-            .filter(|record| record.source == source)
-            .map(|record| record.rows)
-            .sum();
+        let rows =
+            records.iter().filter(|record| record.source == source).map(|record| record.rows).sum();
         backlogs.push(
             (rows > 0)
-                .then(|| {
-                    Backlog::fetch(
-                        source,
-                        topic,
-                        progress,
-                        Budget {
-                            rows,
-                            bytes: u64::MAX,
-                        },
-                    )
-                })
+                .then(|| Backlog::fetch(source, topic, progress, Budget { rows, bytes: u64::MAX }))
                 .transpose()?,
         );
     }
     let morsel = |record: &MorselRecord| {
-        let morsel = backlogs
-            .get_mut(record.source)?
-            .as_mut()?
-            .morsel(record.rows);
-        (morsel.rows() == record.rows).then(|| Morsel {
-            withheld: record.withheld.clone(),
-            ..morsel
-        })
+        let morsel = backlogs.get_mut(record.source)?.as_mut()?.morsel(record.rows);
+        (morsel.rows() == record.rows)
+            .then(|| Morsel { withheld: record.withheld.clone(), ..morsel })
     };
     let morsels: Option<_> = records.iter().map(morsel).collect();
     morsels.ok_or_else(|| {

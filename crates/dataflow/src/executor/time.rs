@@ -20,15 +20,10 @@ impl Dataflow {
     /// The watermarks to commit for `target`, given those of the columns. A column has one only if
     /// every pipeline to the target gives it one.
     fn frontier(&self, target: &Target, watermark: impl Fn(Watermark) -> i64) -> Frontier {
-        let mut feeders = self
-            .pipelines
-            .iter()
-            .filter_map(|pipeline| match &pipeline.end {
-                End::Sink { index, watermarks } if self.sinks[*index] == *target => {
-                    Some(watermarks)
-                }
-                _ => None,
-            });
+        let mut feeders = self.pipelines.iter().filter_map(|pipeline| match &pipeline.end {
+            End::Sink { index, watermarks } if self.sinks[*index] == *target => Some(watermarks),
+            _ => None,
+        });
         let mut frontier = Frontier::default();
         frontier.columns.extend(
             feeders
@@ -39,10 +34,7 @@ impl Dataflow {
         );
         for other in feeders {
             frontier.columns.retain(|name, least| {
-                other
-                    .get(name)
-                    .inspect(|column| *least = watermark(**column).min(*least))
-                    .is_some()
+                other.get(name).inspect(|column| *least = watermark(**column).min(*least)).is_some()
             });
         }
         frontier
@@ -70,16 +62,12 @@ impl Executor {
     }
 
     pub(super) fn operator_watermark(&self, operator: usize) -> i64 {
-        let inputs = self
-            .flow
-            .pipelines
-            .iter()
-            .filter_map(|pipeline| match pipeline.end {
-                End::Operator {
-                    index, watermark, ..
-                } if index == operator => Some(self.watermark(watermark)),
-                _ => None,
-            });
+        let inputs = self.flow.pipelines.iter().filter_map(|pipeline| match pipeline.end {
+            End::Operator { index, watermark, .. } if index == operator => {
+                Some(self.watermark(watermark))
+            }
+            _ => None,
+        });
         inputs.min().unwrap_or(i64::MAX)
     }
 
@@ -93,10 +81,7 @@ impl Executor {
 
     pub(super) fn frontier(&self, target: &Target) -> Frontier {
         let finished = self.progress.has_ended() && !self.is_behind();
-        Frontier {
-            finished,
-            ..self.flow.frontier(target, |column| self.watermark(column))
-        }
+        Frontier { finished, ..self.flow.frontier(target, |column| self.watermark(column)) }
     }
 
     /// Describes open windows and skewed rows, as of the time `now`.
@@ -133,9 +118,6 @@ impl Executor {
                 show_time(time)
             ))
         });
-        TimeStatus {
-            open_windows,
-            skewed_rows,
-        }
+        TimeStatus { open_windows, skewed_rows }
     }
 }

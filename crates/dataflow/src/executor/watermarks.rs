@@ -53,45 +53,25 @@ impl EventTimes {
             start += times.len();
             let range = |(least, most): (i64, i64), time: i64| (least.min(time), most.max(time));
             let (least, mut most) = match times.null_count() {
-                0 => times
-                    .values()
-                    .iter()
-                    .copied()
-                    .fold((i64::MAX, i64::MIN), range),
+                0 => times.values().iter().copied().fold((i64::MAX, i64::MIN), range),
                 _ => times.iter().flatten().fold((i64::MAX, i64::MIN), range),
             };
             let fed = fed_watermark(clock, &extent.frontier);
-            let limit = extent
-                .write_time
-                .saturating_add(clock.options.max_clock_skew.as_nanos() as i64);
+            let limit =
+                extent.write_time.saturating_add(clock.options.max_clock_skew.as_nanos() as i64);
             let mut skewed = None;
             if most > limit && fed.is_none() && clock.delay.is_some() {
                 skewed = Some((
                     most,
                     times.iter().flatten().filter(|&time| time > limit).count() as u64,
                 ));
-                most = times
-                    .iter()
-                    .flatten()
-                    .filter(|&time| time <= limit)
-                    .max()
-                    .unwrap_or(i64::MIN);
+                most =
+                    times.iter().flatten().filter(|&time| time <= limit).max().unwrap_or(i64::MIN);
             }
-            Summary {
-                least,
-                most,
-                limit,
-                fed,
-                skewed,
-                before: i64::MIN,
-            }
+            Summary { least, most, limit, fed, skewed, before: i64::MIN }
         };
         let summaries = extents.iter().map(summarize).collect();
-        Self {
-            clock: index,
-            times,
-            summaries,
-        }
+        Self { clock: index, times, summaries }
     }
 
     /// How far each message was behind its partition's watermark, or `None` if none was. `stored`
@@ -138,11 +118,7 @@ impl Summary {
 }
 
 fn fed_watermark(clock: &EventClock, frontier: &freshetdb_store::Frontier) -> Option<i64> {
-    if frontier.finished {
-        Some(i64::MAX)
-    } else {
-        frontier.of(clock.column.as_deref()?)
-    }
+    if frontier.finished { Some(i64::MAX) } else { frontier.of(clock.column.as_deref()?) }
 }
 
 impl Progress {
@@ -155,10 +131,9 @@ impl Progress {
             }
         }
         for (progress, clock) in self.clocks.iter_mut().zip(&flow.clocks) {
-            progress.partitions.resize(
-                self.sources[clock.source].offsets.len(),
-                progress.watermark(),
-            );
+            progress
+                .partitions
+                .resize(self.sources[clock.source].offsets.len(), progress.watermark());
         }
     }
 
@@ -171,18 +146,13 @@ impl Progress {
             if times.is_empty() {
                 continue;
             }
-            source
-                .last_writes
-                .resize(source.offsets.len(), extent.write_time);
+            source.last_writes.resize(source.offsets.len(), extent.write_time);
             source.last_writes[partition] = extent.write_time;
             source.inside_commit = morsel
                 .extents
                 .get(index + 1)
                 .map_or(!morsel.ends_commit, |next| next.commit == extent.commit);
-            for EventTimes {
-                clock, summaries, ..
-            } in times.iter_mut()
-            {
+            for EventTimes { clock, summaries, .. } in times.iter_mut() {
                 let (summary, progress) = (&mut summaries[index], &mut self.clocks[*clock]);
                 if let Some(fed) = summary.fed {
                     progress.raise_all(fed);
@@ -215,17 +185,12 @@ impl Progress {
         let frontier = next.map_or_else(|| topic.frontier(), |next| next.frontier.clone());
         let ended = next.is_none() && (topic.spec().sealed || frontier.finished);
         self.sources[source].ended = ended;
-        for (progress, clock) in self
-            .clocks
-            .iter_mut()
-            .zip(&flow.clocks)
-            .filter(|(_, clock)| clock.source == source)
+        for (progress, clock) in
+            self.clocks.iter_mut().zip(&flow.clocks).filter(|(_, clock)| clock.source == source)
         {
-            if let Some(watermark) = if ended {
-                Some(i64::MAX)
-            } else {
-                fed_watermark(clock, &frontier)
-            } {
+            if let Some(watermark) =
+                if ended { Some(i64::MAX) } else { fed_watermark(clock, &frontier) }
+            {
                 progress.raise_all(watermark);
             }
         }
@@ -235,42 +200,19 @@ impl Progress {
     /// Raises idle partitions to the watermark of the others, so that a partition that wakes is
     /// never behind the query.
     fn raise_idle(&mut self, flow: &Dataflow) {
-        if self
-            .sources
-            .iter()
-            .all(|source| source.last_writes.len() <= 1)
-        {
+        if self.sources.iter().all(|source| source.last_writes.len() <= 1) {
             return;
         }
-        let idle: Vec<Vec<bool>> = flow
-            .clocks
-            .iter()
-            .map(|clock| self.idle_partitions(clock))
-            .collect();
+        let idle: Vec<Vec<bool>> =
+            flow.clocks.iter().map(|clock| self.idle_partitions(clock)).collect();
         let active = self.clocks.iter().zip(&idle).map(|(clock, idle)| {
-            let active = clock
-                .partitions
-                .iter()
-                .zip(idle)
-                .filter(|(_, idle)| !**idle);
-            active
-                .map(|(&watermark, _)| watermark)
-                .min()
-                .unwrap_or(i64::MIN)
+            let active = clock.partitions.iter().zip(idle).filter(|(_, idle)| !**idle);
+            active.map(|(&watermark, _)| watermark).min().unwrap_or(i64::MIN)
         });
         let active: Vec<i64> = active.collect();
         for ((progress, clock), idle) in self.clocks.iter_mut().zip(&flow.clocks).zip(idle) {
-            let floor = clock
-                .peers
-                .iter()
-                .map(|&peer| active[peer])
-                .min()
-                .unwrap_or(i64::MIN);
-            for (watermark, _) in progress
-                .partitions
-                .iter_mut()
-                .zip(idle)
-                .filter(|(_, idle)| *idle)
+            let floor = clock.peers.iter().map(|&peer| active[peer]).min().unwrap_or(i64::MIN);
+            for (watermark, _) in progress.partitions.iter_mut().zip(idle).filter(|(_, idle)| *idle)
             {
                 *watermark = floor.max(*watermark);
             }
@@ -280,12 +222,7 @@ impl Progress {
     /// None is idle within a commit, because the rest of the commit may be for it.
     fn idle_partitions(&self, clock: &EventClock) -> Vec<bool> {
         let source = &self.sources[clock.source];
-        match source
-            .last_writes
-            .iter()
-            .max()
-            .filter(|_| !source.inside_commit)
-        {
+        match source.last_writes.iter().max().filter(|_| !source.inside_commit) {
             Some(&newest) => {
                 let timeout = (clock.options.idle_timeout.as_nanos() as i64).max(1);
                 source
@@ -301,8 +238,6 @@ impl Progress {
 
 impl ClockProgress {
     fn raise_all(&mut self, to: i64) {
-        self.partitions
-            .iter_mut()
-            .for_each(|watermark| *watermark = to.max(*watermark));
+        self.partitions.iter_mut().for_each(|watermark| *watermark = to.max(*watermark));
     }
 }

@@ -29,14 +29,9 @@ use datafusion::logical_expr::{
 
 /// The checked `sum` for values of this type, if they need one.
 pub(super) fn checked_sum(input: &DataType) -> Option<AggregateUDF> {
-    let sum = CheckedSum {
-        builtin: sum_udaf(),
-    };
-    matches!(
-        input,
-        DataType::Int64 | DataType::UInt64 | DataType::Decimal128(..)
-    )
-    .then(|| sum.into())
+    let sum = CheckedSum { builtin: sum_udaf() };
+    matches!(input, DataType::Int64 | DataType::UInt64 | DataType::Decimal128(..))
+        .then(|| sum.into())
 }
 
 /// A type with a wider one in which no realistic number of its values can overflow.
@@ -72,8 +67,7 @@ impl Summand for Decimal128Type {
         let DataType::Decimal128(precision, _) = result else {
             return None;
         };
-        sum.to_i128()
-            .filter(|&sum| Self::is_valid_decimal_precision(sum, *precision))
+        sum.to_i128().filter(|&sum| Self::is_valid_decimal_precision(sum, *precision))
     }
 }
 
@@ -125,11 +119,7 @@ impl AggregateUDFImpl for CheckedSum {
             true => DataType::new_list(args.return_type().clone(), true),
             false => with_summand!(args.return_type(), T => <T as Summand>::Wide::DATA_TYPE),
         };
-        Ok(vec![Arc::new(Field::new(
-            format!("{}[sum]", args.name),
-            state,
-            true,
-        ))])
+        Ok(vec![Arc::new(Field::new(format!("{}[sum]", args.name), state, true))])
     }
 
     fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
@@ -235,17 +225,16 @@ impl<T: Summand> Accumulator for Sum<T> {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        let sum = (self.count > 0)
-            .then(|| narrow::<T>(self.sum, &self.result))
-            .transpose()?;
+        let sum = (self.count > 0).then(|| narrow::<T>(self.sum, &self.result)).transpose()?;
         ScalarValue::new_primitive::<T>(sum, &self.result)
     }
 
     fn size(&self) -> usize {
         size_of_val(self)
-            + self.copies.as_ref().map_or(0, |copies| {
-                copies.capacity() * size_of::<(T::Native, usize)>()
-            })
+            + self
+                .copies
+                .as_ref()
+                .map_or(0, |copies| copies.capacity() * size_of::<(T::Native, usize)>())
     }
 }
 
@@ -259,12 +248,7 @@ struct Sums<T: Summand> {
 
 impl<T: Summand> Sums<T> {
     fn new(result: DataType) -> Self {
-        Self {
-            sums: Vec::new(),
-            seen: Vec::new(),
-            result,
-            summand: PhantomData,
-        }
+        Self { sums: Vec::new(), seen: Vec::new(), result, summand: PhantomData }
     }
 
     fn add(
@@ -284,10 +268,9 @@ impl<T: Summand> Sums<T> {
         let rows = values.zip(groups);
         match valid.filter(|valid| valid.null_count() > 0) {
             None => rows.for_each(add),
-            Some(valid) => rows
-                .zip(valid)
-                .filter_map(|(row, valid)| valid.then_some(row))
-                .for_each(add),
+            Some(valid) => {
+                rows.zip(valid).filter_map(|(row, valid)| valid.then_some(row)).for_each(add)
+            }
         }
     }
 
@@ -337,9 +320,7 @@ impl<T: Summand> GroupsAccumulator for Sums<T> {
     }
 
     fn evaluate(&mut self, emit_to: EmitTo) -> Result<ArrayRef> {
-        let sums = self
-            .take(emit_to)
-            .try_unary::<_, T, _>(|sum| narrow::<T>(sum, &self.result))?;
+        let sums = self.take(emit_to).try_unary::<_, T, _>(|sum| narrow::<T>(sum, &self.result))?;
         Ok(Arc::new(sums.with_data_type(self.result.clone())))
     }
 
@@ -349,15 +330,8 @@ impl<T: Summand> GroupsAccumulator for Sums<T> {
         filter: Option<&BooleanArray>,
     ) -> Result<Vec<ArrayRef>> {
         let values = values[0].as_primitive::<T>();
-        let sums = values
-            .values()
-            .iter()
-            .map(|&value| T::widen(value))
-            .collect();
-        Ok(vec![Arc::new(PrimitiveArray::<T::Wide>::new(
-            sums,
-            counted(values, filter),
-        ))])
+        let sums = values.values().iter().map(|&value| T::widen(value)).collect();
+        Ok(vec![Arc::new(PrimitiveArray::<T::Wide>::new(sums, counted(values, filter)))])
     }
 
     fn size(&self) -> usize {

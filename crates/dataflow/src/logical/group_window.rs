@@ -46,11 +46,7 @@ struct Marker {
 
 impl Marker {
     fn udf(name: &'static str) -> ScalarUDF {
-        Self {
-            name,
-            signature: Signature::variadic_any(Volatility::Immutable),
-        }
-        .into()
+        Self { name, signature: Signature::variadic_any(Volatility::Immutable) }.into()
     }
 }
 
@@ -102,27 +98,23 @@ impl AnalyzerRule for PlanGroupWindows {
         if !plan.transformed {
             return Ok(plan.data);
         }
-        rewrite_expressions(plan.data, |expr, _| {
-            match marker_call(&expr, WINDOW_BOUND) {
-                Some((start, by)) if by.len() == 1 => {
-                    Ok(Transformed::yes(plus_nanos(start.clone(), by[0])))
-                }
-                _ if marker_call(&expr, GROUP_WINDOW).is_some() => {
-                    plan_err!(
-                        "a window's bounds can be used only after its GROUP BY, not in WHERE or inside an aggregate"
-                    )
-                }
-                _ => Ok(Transformed::no(expr)),
+        rewrite_expressions(plan.data, |expr, _| match marker_call(&expr, WINDOW_BOUND) {
+            Some((start, by)) if by.len() == 1 => {
+                Ok(Transformed::yes(plus_nanos(start.clone(), by[0])))
             }
+            _ if marker_call(&expr, GROUP_WINDOW).is_some() => {
+                plan_err!(
+                    "a window's bounds can be used only after its GROUP BY, not in WHERE or inside an aggregate"
+                )
+            }
+            _ => Ok(Transformed::no(expr)),
         })
     }
 }
 
 fn plan_window(aggregate: Aggregate) -> Result<Transformed<LogicalPlan>> {
-    let found = aggregate
-        .group_expr
-        .iter()
-        .find_map(|key| Some((key, marker_call(key, GROUP_WINDOW)?)));
+    let found =
+        aggregate.group_expr.iter().find_map(|key| Some((key, marker_call(key, GROUP_WINDOW)?)));
     let Some((marker, (time, lengths))) = found else {
         return Ok(Transformed::no(LogicalPlan::Aggregate(aggregate)));
     };
@@ -140,11 +132,7 @@ fn plan_window(aggregate: Aggregate) -> Result<Transformed<LogicalPlan>> {
     )?;
     let keys = aggregate.group_expr.iter().map(|key| {
         let replaced = key.clone().transform_down(|expr| {
-            Ok(if &expr == marker {
-                Transformed::yes(ident(START))
-            } else {
-                Transformed::no(expr)
-            })
+            Ok(if &expr == marker { Transformed::yes(ident(START)) } else { Transformed::no(expr) })
         })?;
         Ok(if replaced.transformed {
             replaced.data.alias(key.schema_name().to_string())
@@ -152,10 +140,7 @@ fn plan_window(aggregate: Aggregate) -> Result<Transformed<LogicalPlan>> {
             replaced.data
         })
     });
-    let windowed = Aggregate::try_new(
-        Arc::new(input),
-        keys.collect::<Result<_>>()?,
-        aggregate.aggr_expr,
-    )?;
+    let windowed =
+        Aggregate::try_new(Arc::new(input), keys.collect::<Result<_>>()?, aggregate.aggr_expr)?;
     Ok(Transformed::yes(LogicalPlan::Aggregate(windowed)))
 }

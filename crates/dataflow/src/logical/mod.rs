@@ -1,7 +1,9 @@
 //! What Freshet adds to DataFusion's logical plans.
 
 mod checked_sum;
+mod finite_only;
 mod group_window;
+mod guards;
 mod overflow;
 mod step_clock;
 mod stream_table;
@@ -15,9 +17,11 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
+pub use finite_only::FiniteAggregatesOnly;
 pub use group_window::{
     GROUP_WINDOW, PlanGroupWindows, WINDOW_BOUND, group_window_udf, window_bound_udf,
 };
+pub use guards::KeepGuards;
 pub use overflow::CheckOverflow;
 pub use step_clock::UseStepClock;
 pub(crate) use step_clock::{StepClock, is_reproducible};

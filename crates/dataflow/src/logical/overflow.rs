@@ -34,10 +34,8 @@ impl AnalyzerRule for CheckOverflow {
 }
 
 fn check(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    let is_integer = |expr: &Expr| {
-        expr.get_type(schema)
-            .is_ok_and(|data_type| data_type.is_integer())
-    };
+    let is_integer =
+        |expr: &Expr| expr.get_type(schema).is_ok_and(|data_type| data_type.is_integer());
     let sum_of = |args: &[Expr]| checked_sum(&args.first()?.get_type(schema).ok()?);
     let (func, args) = match expr {
         Expr::BinaryExpr(BinaryExpr {
@@ -48,10 +46,7 @@ fn check(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
             return Ok(Transformed::yes(Checked::call(op, vec![*left, *right])));
         }
         Expr::Negative(value) if is_integer(&value) => {
-            return Ok(Transformed::yes(Checked::call(
-                Operator::Minus,
-                vec![*value],
-            )));
+            return Ok(Transformed::yes(Checked::call(Operator::Minus, vec![*value])));
         }
         Expr::AggregateFunction(ref mut call) => (&mut call.func, &call.params.args),
         Expr::WindowFunction(ref mut call) => match &mut call.fun {
@@ -60,9 +55,7 @@ fn check(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
         },
         other => return Ok(Transformed::no(other)),
     };
-    let is_sum = func
-        .inner()
-        .is::<datafusion::functions_aggregate::sum::Sum>();
+    let is_sum = func.inner().is::<datafusion::functions_aggregate::sum::Sum>();
     match is_sum.then(|| sum_of(args)).flatten() {
         Some(checked) => *func = Arc::new(checked),
         None => return Ok(Transformed::no(expr)),
@@ -79,11 +72,8 @@ struct Checked {
 
 impl Checked {
     fn call(op: Operator, args: Vec<Expr>) -> Expr {
-        ScalarUDF::from(Self {
-            op,
-            signature: Signature::variadic_any(Volatility::Immutable),
-        })
-        .call(args)
+        ScalarUDF::from(Self { op, signature: Signature::variadic_any(Volatility::Immutable) })
+            .call(args)
     }
 }
 
@@ -106,11 +96,7 @@ impl ScalarUDFImpl for Checked {
 
     fn return_field_from_args(&self, args: ReturnFieldArgs) -> Result<FieldRef> {
         let nullable = args.arg_fields.iter().any(|field| field.is_nullable());
-        Ok(Arc::new(Field::new(
-            self.name(),
-            args.arg_fields[0].data_type().clone(),
-            nullable,
-        )))
+        Ok(Arc::new(Field::new(self.name(), args.arg_fields[0].data_type().clone(), nullable)))
     }
 
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {

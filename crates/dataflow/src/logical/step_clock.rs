@@ -42,10 +42,7 @@ impl AnalyzerRule for UseStepClock {
                             TimeUnit::Nanosecond,
                             zone.clone().or(Some("+00:00".into())),
                         );
-                        cast(
-                            cast(StepClock::default().call(), local),
-                            expr.get_type(schema)?,
-                        )
+                        cast(cast(StepClock::default().call(), local), expr.get_type(schema)?)
                     }
                     _ => {
                         let signature = Signature::variadic_any(Volatility::Volatile);
@@ -54,11 +51,8 @@ impl AnalyzerRule for UseStepClock {
                         } else {
                             signature
                         };
-                        ScalarUDF::from(Unfolded {
-                            inner: Arc::clone(&call.func),
-                            signature,
-                        })
-                        .call(call.args.clone())
+                        ScalarUDF::from(Unfolded { inner: Arc::clone(&call.func), signature })
+                            .call(call.args.clone())
                     }
                 }))
             }
@@ -76,10 +70,7 @@ pub(crate) struct StepClock {
 
 impl Default for StepClock {
     fn default() -> Self {
-        Self {
-            nanos: Arc::default(),
-            signature: Signature::nullary(Volatility::Volatile),
-        }
+        Self { nanos: Arc::default(), signature: Signature::nullary(Volatility::Volatile) }
     }
 }
 
@@ -127,10 +118,7 @@ impl ScalarUDFImpl for StepClock {
     }
 
     fn return_type(&self, _arg_types: &[DataType]) -> Result<DataType> {
-        Ok(DataType::Timestamp(
-            TimeUnit::Nanosecond,
-            Some("+00:00".into()),
-        ))
+        Ok(DataType::Timestamp(TimeUnit::Nanosecond, Some("+00:00".into())))
     }
 
     fn invoke_with_args(&self, _args: ScalarFunctionArgs) -> Result<ColumnarValue> {

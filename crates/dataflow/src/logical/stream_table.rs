@@ -26,10 +26,7 @@ pub struct StreamTable {
 impl StreamTable {
     /// The table behind a scan, if it is a stream.
     pub(crate) fn of(scan: &TableScan) -> Option<Self> {
-        source_as_provider(&scan.source)
-            .ok()?
-            .downcast_ref::<Self>()
-            .cloned()
+        source_as_provider(&scan.source).ok()?.downcast_ref::<Self>().cloned()
     }
 
     /// A plan that scans this table.
@@ -57,9 +54,7 @@ impl TableProvider for StreamTable {
         _filters: &[Expr],
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        state
-            .create_physical_plan(&self.clone().into_plan(projection.cloned())?.build()?)
-            .await
+        state.create_physical_plan(&self.clone().into_plan(projection.cloned())?.build()?).await
     }
 }
 

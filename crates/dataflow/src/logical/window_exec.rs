@@ -75,21 +75,13 @@ impl AssignWindowsExec {
             input.pipeline_behavior(),
             input.boundedness(),
         );
-        Self {
-            assign,
-            input,
-            properties: Arc::new(properties),
-        }
+        Self { assign, input, properties: Arc::new(properties) }
     }
 }
 
 impl DisplayAs for AssignWindowsExec {
     fn fmt_as(&self, _format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(
-            f,
-            "AssignWindowsExec: time={}, {}",
-            self.assign.time, self.assign.windows
-        )
+        write!(f, "AssignWindowsExec: time={}, {}", self.assign.time, self.assign.windows)
     }
 }
 
@@ -117,10 +109,7 @@ impl ExecutionPlan for AssignWindowsExec {
         self: Arc<Self>,
         children: Vec<Arc<dyn ExecutionPlan>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self::new(
-            Arc::clone(&self.assign),
-            Arc::clone(&children[0]),
-        )))
+        Ok(Arc::new(Self::new(Arc::clone(&self.assign), Arc::clone(&children[0]))))
     }
 
     fn execute(
@@ -132,21 +121,13 @@ impl ExecutionPlan for AssignWindowsExec {
         let step =
             (context.session_config().batch_size() / self.assign.windows.overlap() as usize).max(1);
         let assign = Arc::clone(&self.assign);
-        let windowed = self
-            .input
-            .execute(partition, context)?
-            .map_ok(move |batch| {
-                let assign = Arc::clone(&assign);
-                stream::iter((0..batch.num_rows()).step_by(step).map(move |start| {
-                    let rows = Chunk::new(batch.slice(start, step.min(batch.num_rows() - start)));
-                    assign
-                        .apply(rows, &[], &mut Vec::new())
-                        .map(|windowed| windowed.batch)
-                }))
-            });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(
-            self.schema(),
-            windowed.try_flatten(),
-        )))
+        let windowed = self.input.execute(partition, context)?.map_ok(move |batch| {
+            let assign = Arc::clone(&assign);
+            stream::iter((0..batch.num_rows()).step_by(step).map(move |start| {
+                let rows = Chunk::new(batch.slice(start, step.min(batch.num_rows() - start)));
+                assign.apply(rows, &[], &mut Vec::new()).map(|windowed| windowed.batch)
+            }))
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), windowed.try_flatten())))
     }
 }

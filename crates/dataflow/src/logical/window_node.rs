@@ -44,26 +44,15 @@ impl WindowNode {
         let data_type = window_type(&time.get_type(input.schema())?)?;
         let time = time.cast_to(&data_type, input.schema())?;
         let schema = with_start(input.schema(), data_type)?;
-        let node = Arc::new(Self {
-            input,
-            time,
-            windows,
-            delay,
-            schema,
-        });
+        let node = Arc::new(Self { input, time, windows, delay, schema });
         Ok(LogicalPlan::Extension(Extension { node }))
     }
 }
 
 fn with_start(input: &DFSchema, data_type: DataType) -> Result<DFSchemaRef> {
-    let fields = input
-        .iter()
-        .map(|(table, field)| (table.cloned(), Arc::clone(field)));
+    let fields = input.iter().map(|(table, field)| (table.cloned(), Arc::clone(field)));
     let fields = fields.chain([(None, Arc::new(Field::new(START, data_type, false)))]);
-    Ok(Arc::new(DFSchema::new_with_metadata(
-        fields.collect(),
-        input.metadata().clone(),
-    )?))
+    Ok(Arc::new(DFSchema::new_with_metadata(fields.collect(), input.metadata().clone())?))
 }
 
 /// The type of the bounds of windows over a time of this type.
@@ -83,26 +72,16 @@ pub(super) fn plus_nanos(time: Expr, nanos: i64) -> Expr {
 
 /// Plans `TUMBLE` or `HOP` over `input`. [`WINDOW_COLUMNS`] replace input columns of those names.
 pub fn window_table(input: LogicalPlan, time: Expr, windows: Windows) -> Result<LogicalPlan> {
-    let replaced = |name: &str| {
-        WINDOW_COLUMNS
-            .iter()
-            .any(|column| column.eq_ignore_ascii_case(name))
-    };
-    let kept = input
-        .schema()
-        .columns()
-        .into_iter()
-        .filter(|column| !replaced(&column.name));
+    let replaced =
+        |name: &str| WINDOW_COLUMNS.iter().any(|column| column.eq_ignore_ascii_case(name));
+    let kept = input.schema().columns().into_iter().filter(|column| !replaced(&column.name));
     let start = || ident(START);
     let bounds = [
         start(),
         plus_nanos(start(), windows.size),
         plus_nanos(start(), windows.size - MILLISECOND),
     ];
-    let bounds = bounds
-        .into_iter()
-        .zip(WINDOW_COLUMNS)
-        .map(|(bound, name)| bound.alias(name));
+    let bounds = bounds.into_iter().zip(WINDOW_COLUMNS).map(|(bound, name)| bound.alias(name));
     let columns: Vec<Expr> = kept.map(Expr::Column).chain(bounds).collect();
     LogicalPlanBuilder::from(WindowNode::plan(input, time, windows, None)?)
         .project(columns)?
@@ -156,25 +135,15 @@ impl UserDefinedLogicalNodeCore for WindowNode {
             return internal_err!("AssignWindows takes one expression and one input");
         };
         let schema = with_start(input.schema(), start.data_type().clone())?;
-        Ok(Self {
-            input,
-            time,
-            windows: self.windows,
-            delay: self.delay,
-            schema,
-        })
+        Ok(Self { input, time, windows: self.windows, delay: self.delay, schema })
     }
 
     fn necessary_children_exprs(&self, output_columns: &[usize]) -> Option<Vec<Vec<usize>>> {
         let width = self.input.schema().fields().len();
         let timed = self.time.column_refs().into_iter();
         let timed = timed.filter_map(|column| self.input.schema().maybe_index_of_column(column));
-        let mut needed: Vec<_> = output_columns
-            .iter()
-            .copied()
-            .filter(|&index| index < width)
-            .chain(timed)
-            .collect();
+        let mut needed: Vec<_> =
+            output_columns.iter().copied().filter(|&index| index < width).chain(timed).collect();
         needed.sort_unstable();
         needed.dedup();
         Some(vec![needed])

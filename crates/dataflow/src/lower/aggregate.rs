@@ -11,6 +11,7 @@ use super::time::Root;
 use super::{Lowering, intern};
 use crate::Windows;
 use crate::logical::is_reproducible;
+use crate::operators::aggregate::ignores_order;
 use crate::plan::{TimeBase, Watermark};
 
 #[derive(Debug, PartialEq)]
@@ -44,65 +45,59 @@ struct Candidate {
     can_use_panes: bool,
 }
 
+/// Merging panes would give such an aggregate its rows by event time, not in commit order.
+fn follows_order(aggregate: &Aggregate) -> Result<bool> {
+    let is_ordered = |expr: &Expr| {
+        Ok(matches!(expr, Expr::AggregateFunction(call) if !ignores_order(&call.func)))
+    };
+    aggregate.aggr_expr.iter().try_fold(false, |found, call| Ok(found || call.exists(is_ordered)?))
+}
+
 impl Lowering<'_> {
     pub(super) fn aggregate(&mut self, aggregate: &Aggregate) -> Result<Vec<Branch>> {
-        if aggregate
-            .group_expr
-            .iter()
-            .any(|key| matches!(key, Expr::GroupingSet(_)))
-        {
+        if aggregate.group_expr.iter().any(|key| matches!(key, Expr::GroupingSet(_))) {
             return plan_err!(
                 "GROUPING SETS, ROLLUP and CUBE are not supported on a stream; write one GROUP BY for each, with UNION ALL"
             );
         }
         let branches = self.branches(&aggregate.input)?.into_iter();
-        let candidates = branches
-            .map(|branch| self.candidate(branch, aggregate))
-            .collect::<Result<Vec<_>>>()?;
-        let Some(Candidate {
-            windows, bounds, ..
-        }) = candidates.first()
-        else {
+        let candidates =
+            branches.map(|branch| self.candidate(branch, aggregate)).collect::<Result<Vec<_>>>()?;
+        let Some(Candidate { windows, bounds, .. }) = candidates.first() else {
             return Ok(Vec::new());
         };
         let (assigned, bounds) = (*windows, bounds.clone());
-        if candidates
-            .iter()
-            .any(|other| (other.windows, &other.bounds) != (assigned, &bounds))
-        {
+        if candidates.iter().any(|other| (other.windows, &other.bounds) != (assigned, &bounds)) {
             return plan_err!(
                 "every input of a UNION ALL under GROUP BY must have the same windows"
             );
         }
         // Without panes, a row is copied into each of its windows, which then close like tumbling
         // ones, a little later.
-        let panes = candidates.iter().all(|candidate| candidate.can_use_panes);
+        let panes = candidates.iter().all(|candidate| candidate.can_use_panes)
+            && !follows_order(aggregate)?;
         let windows = if panes { assigned } else { assigned.starts() };
-        let feeds = candidates.into_iter().map(
-            |Candidate {
-                 mut feed, stage, ..
-             }| {
-                if let Some(Stage::Window { panes: by_pane, .. }) =
-                    stage.map(|stage| &mut feed.branch.stages[stage])
-                {
-                    *by_pane = panes;
-                    feed.watermark.shift = feed
-                        .watermark
-                        .shift
-                        .saturating_sub(assigned.size - windows.size);
-                }
-                feed
-            },
-        );
-        let schema = positional_schema(aggregate.schema.as_arrow())?;
+        let feeds = candidates.into_iter().map(|Candidate { mut feed, stage, .. }| {
+            if let Some(Stage::Window { panes: by_pane, .. }) =
+                stage.map(|stage| &mut feed.branch.stages[stage])
+            {
+                *by_pane = panes;
+                feed.watermark.shift =
+                    feed.watermark.shift.saturating_sub(assigned.size - windows.size);
+            }
+            feed
+        });
         let aggregation = LogicalAggregation {
             windows,
             bounds,
-            schema: schema.inner().clone(),
+            schema: aggregate.schema.inner().clone(),
             feeds: feeds.collect(),
         };
         let index = intern(&mut self.aggregations, aggregation, LogicalAggregation::eq);
-        Ok(vec![Branch::new(Origin::Operator(index), schema)])
+        Ok(vec![Branch::new(
+            Origin::Operator(index),
+            positional_schema(aggregate.schema.as_arrow())?,
+        )])
     }
 
     fn candidate(&mut self, mut branch: Branch, aggregate: &Aggregate) -> Result<Candidate> {
@@ -128,34 +123,20 @@ impl Lowering<'_> {
                 (*root.get_or_insert_with(|| found.clone()) == found).then_some(shift)
             }));
         }
-        let pane = keys
-            .iter()
-            .zip(&bounds)
-            .filter_map(|(key, bound)| Some((key.clone(), (*bound)?)));
+        let pane =
+            keys.iter().zip(&bounds).filter_map(|(key, bound)| Some((key.clone(), (*bound)?)));
         let pane = pane.min_by_key(|(_, shift)| shift.unsigned_abs());
         let mut is_bound = bounds.iter().map(Option::is_some);
         keys.retain(|_| is_bound.next() == Some(false));
 
         let (pane, windows, watermark, stage) = match (pane, root) {
             (Some(pane), Some(Root::Operator(index))) => {
-                let watermark = Watermark {
-                    base: TimeBase::Operator(index),
-                    shift: 0,
-                };
-                (
-                    pane,
-                    self.aggregations[index].windows.starts(),
-                    watermark,
-                    None,
-                )
+                let watermark = Watermark { base: TimeBase::Operator(index), shift: 0 };
+                (pane, self.aggregations[index].windows.starts(), watermark, None)
             }
             (Some(pane), Some(Root::Window(stage)))
-                if let Stage::Window {
-                    time,
-                    windows,
-                    delay,
-                    ..
-                } = branch.stages[stage].clone() =>
+                if let Stage::Window { time, windows, delay, .. } =
+                    branch.stages[stage].clone() =>
             {
                 let watermark = self.window_watermark(&branch, stage, &time, delay)?;
                 if let (TimeBase::Clock(index), Stage::Window { clock, .. }) =
@@ -175,19 +156,11 @@ impl Lowering<'_> {
         // A pane stands for several windows, so nothing but the keys may look at its start.
         let mut can_use_panes = stage.is_some_and(|stage| stage + 1 == branch.stages.len());
         for expr in keys.iter().chain(&calls) {
-            can_use_panes = can_use_panes
-                && branch
-                    .before(branch.stages.len() - 1, expr.clone())?
-                    .is_some();
+            can_use_panes =
+                can_use_panes && branch.before(branch.stages.len() - 1, expr.clone())?.is_some();
         }
         Ok(Candidate {
-            feed: Feed {
-                branch,
-                pane,
-                keys,
-                calls,
-                watermark,
-            },
+            feed: Feed { branch, pane, keys, calls, watermark },
             windows,
             bounds,
             stage,

@@ -18,11 +18,7 @@ const MAX_EXPRESSION_NODES: usize = 20_000;
 
 #[derive(Debug, Clone)]
 pub(super) enum Origin {
-    Source {
-        source: usize,
-        reader: usize,
-        read: Arc<TopicRead>,
-    },
+    Source { source: usize, reader: usize, read: Arc<TopicRead> },
     Operator(usize),
 }
 
@@ -64,25 +60,14 @@ pub(super) enum Stage {
 
 impl Stage {
     pub(super) fn unnest(unnest: &Unnest) -> Self {
-        let lists: Vec<_> = unnest
-            .list_type_columns
-            .iter()
-            .map(|(index, list)| (*index, list.depth))
-            .collect();
+        let lists: Vec<_> =
+            unnest.list_type_columns.iter().map(|(index, list)| (*index, list.depth)).collect();
         let structs = unnest.struct_type_columns.clone();
         let is_kept =
             |input: &usize| !structs.contains(input) && lists.iter().all(|list| list.0 != *input);
-        let repeats = unnest
-            .dependency_indices
-            .iter()
-            .map(|&input| Some(input).filter(is_kept))
-            .collect();
-        Self::Unnest {
-            lists,
-            structs,
-            options: unnest.options.clone(),
-            repeats,
-        }
+        let repeats =
+            unnest.dependency_indices.iter().map(|&input| Some(input).filter(is_kept)).collect();
+        Self::Unnest { lists, structs, options: unnest.options.clone(), repeats }
     }
 
     pub(super) fn exprs(&self) -> &[Expr] {
@@ -104,11 +89,7 @@ pub(super) struct Branch {
 
 impl Branch {
     pub(super) fn new(origin: Origin, schema: DFSchemaRef) -> Self {
-        Self {
-            origin,
-            stages: Vec::new(),
-            schemas: vec![schema],
-        }
+        Self { origin, stages: Vec::new(), schemas: vec![schema] }
     }
 
     pub(super) fn schema(&self) -> &DFSchemaRef {
@@ -132,19 +113,15 @@ impl Branch {
     /// Ends the branch with the columns under the names that `schema` gives them.
     pub(super) fn rename(&mut self, schema: &DFSchemaRef) {
         self.stages.push(Stage::Project(
-            (0..schema.fields().len())
-                .map(|index| self.column(index))
-                .collect(),
+            (0..schema.fields().len()).map(|index| self.column(index)).collect(),
         ));
         self.schemas.push(Arc::clone(schema));
     }
 
     /// Rewrites an expression over `logical`, the plan's view of this branch's output.
     pub(super) fn adopt(&self, expr: &Expr, logical: &DFSchema) -> Result<Expr> {
-        substitute(expr.clone().unalias_nested().data, logical, |index| {
-            Some(self.column(index))
-        })?
-        .map_or_else(|| plan_err!("cannot resolve {expr} on a stream"), Ok)
+        substitute(expr.clone().unalias_nested().data, logical, |index| Some(self.column(index)))?
+            .map_or_else(|| plan_err!("cannot resolve {expr} on a stream"), Ok)
     }
 
     /// Rewrites an expression over the output of stage `index` as one over its input. `None` if it
@@ -190,27 +167,18 @@ pub(super) fn column_index(expr: &Expr, schema: &DFSchema) -> Option<usize> {
 
 pub(super) fn positional_schema(schema: &Schema) -> Result<DFSchemaRef> {
     let fields = schema.fields().iter().enumerate().map(|(index, field)| {
-        Field::clone(field)
-            .with_name(format!("{}@{index}", field.name()))
-            .with_nullable(true)
+        Field::clone(field).with_name(format!("{}@{index}", field.name())).with_nullable(true)
     });
-    Ok(Arc::new(DFSchema::try_from(Schema::new(
-        fields.collect::<Vec<_>>(),
-    ))?))
+    Ok(Arc::new(DFSchema::try_from(Schema::new(fields.collect::<Vec<_>>()))?))
 }
 
 /// An expression as `EXPLAIN` and messages show it.
 pub(super) fn show(expr: &Expr) -> String {
     let plain = expr.clone().transform_up(|expr| {
-        Ok(
-            match expr
-                .try_as_col()
-                .and_then(|column| column.name.rsplit_once('@'))
-            {
-                Some((name, _)) => Transformed::yes(ident(name)),
-                None => Transformed::no(expr),
-            },
-        )
+        Ok(match expr.try_as_col().and_then(|column| column.name.rsplit_once('@')) {
+            Some((name, _)) => Transformed::yes(ident(name)),
+            None => Transformed::no(expr),
+        })
     });
     plain.map_or_else(|_| expr.to_string(), |plain| plain.data.to_string())
 }

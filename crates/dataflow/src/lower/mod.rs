@@ -86,19 +86,11 @@ impl<'a> Lowering<'a> {
 
     /// The indexes of a read's source and of its decoding.
     fn origin_of(&mut self, read: &TopicRead) -> (usize, usize) {
-        let source = LogicalSource {
-            topic: read.topic,
-            name: read.name.clone(),
-            decodings: Vec::new(),
-        };
+        let source =
+            LogicalSource { topic: read.topic, name: read.name.clone(), decodings: Vec::new() };
         let source = intern(&mut self.sources, source, |a, b| a.topic == b.topic);
         let decoding = (read.decoding.clone(), BTreeSet::new());
-        (
-            source,
-            intern(&mut self.sources[source].decodings, decoding, |a, b| {
-                a.0 == b.0
-            }),
-        )
+        (source, intern(&mut self.sources[source].decodings, decoding, |a, b| a.0 == b.0))
     }
 
     fn output(&mut self, Output { plan, target }: Output) -> Result<()> {
@@ -130,16 +122,10 @@ impl<'a> Lowering<'a> {
             LogicalPlan::EmptyRelation(empty) if !empty.produce_one_row => Ok(Vec::new()),
             LogicalPlan::Union(union) => {
                 let inputs = union.inputs.iter().map(|input| self.branches(input));
-                Ok(inputs
-                    .collect::<Result<Vec<_>>>()?
-                    .into_iter()
-                    .flatten()
-                    .collect())
+                Ok(inputs.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
             }
             LogicalPlan::Filter(filter) => self.extend(plan, &filter.input, |branch| {
-                Ok(Stage::Filter(
-                    branch.adopt(&filter.predicate, filter.input.schema())?,
-                ))
+                Ok(Stage::Filter(branch.adopt(&filter.predicate, filter.input.schema())?))
             }),
             LogicalPlan::Projection(projection) => self.extend(plan, &projection.input, |branch| {
                 let exprs = projection
@@ -197,23 +183,14 @@ impl<'a> Lowering<'a> {
         }
         let (source, reader) = self.origin_of(&read);
         let schema = read.decoding.schema_with_metadata();
-        let projection = scan
-            .projection
-            .clone()
-            .unwrap_or_else(|| (0..schema.fields().len()).collect());
+        let projection =
+            scan.projection.clone().unwrap_or_else(|| (0..schema.fields().len()).collect());
         self.sources[source].decodings[reader].1.extend(&projection);
         let mut branch = Branch::new(
-            Origin::Source {
-                source,
-                reader,
-                read: Arc::new(read),
-            },
+            Origin::Source { source, reader, read: Arc::new(read) },
             positional_schema(&schema)?,
         );
-        let columns = projection
-            .iter()
-            .map(|&index| branch.column(index))
-            .collect();
+        let columns = projection.iter().map(|&index| branch.column(index)).collect();
         branch.push(Stage::Project(columns), scan.projected_schema.as_arrow())?;
         Ok(branch)
     }
@@ -221,13 +198,10 @@ impl<'a> Lowering<'a> {
 
 /// The index of `item`, which is added unless the same is there already.
 fn intern<T>(items: &mut Vec<T>, item: T, same: impl Fn(&T, &T) -> bool) -> usize {
-    items
-        .iter()
-        .position(|known| same(known, &item))
-        .unwrap_or_else(|| {
-            items.push(item);
-            items.len() - 1
-        })
+    items.iter().position(|known| same(known, &item)).unwrap_or_else(|| {
+        items.push(item);
+        items.len() - 1
+    })
 }
 
 fn refuse_subquery(expr: &Expr) -> Result<TreeNodeRecursion> {

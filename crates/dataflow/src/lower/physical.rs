@@ -14,6 +14,7 @@ use datafusion::physical_expr::{PhysicalExprRef, create_physical_expr};
 use super::Lowering;
 use super::aggregate::{Feed, LogicalAggregation};
 use super::branch::{Branch, Origin, Stage, positional_schema, show};
+use crate::arrays::nullable;
 use crate::error::external;
 use crate::logical::StepClock;
 use crate::operators::aggregate::{Arguments, Function};
@@ -50,12 +51,8 @@ impl Lowering<'_> {
                 readers.push(Reader::try_new(decoding, &projection)?);
             }
             // A typed topic has one reader, and a raw topic one column.
-            let stored_columns = readers
-                .iter()
-                .map(Reader::stored_columns)
-                .max()
-                .unwrap_or_default()
-                .to_vec();
+            let stored_columns =
+                readers.iter().map(Reader::stored_columns).max().unwrap_or_default().to_vec();
             sources.push(Source {
                 topic: source.topic,
                 name: source.name.clone(),
@@ -87,11 +84,7 @@ impl Lowering<'_> {
                 (functions, partial) = compiler.partial(feed)?;
                 pipelines.push(compiler.pipeline(
                     &feed.branch,
-                    End::Operator {
-                        index,
-                        partial,
-                        watermark: feed.watermark,
-                    },
+                    End::Operator { index, partial, watermark: feed.watermark },
                 )?);
             }
             let identity = self.identify(logical, &operators)?;
@@ -125,13 +118,11 @@ impl Lowering<'_> {
         let clocks_of = |aggregation: &LogicalAggregation| -> Vec<usize> {
             let bases = aggregation.feeds.iter().map(|feed| feed.watermark.base);
             bases
-                .filter_map(|base| {
-                    if let TimeBase::Clock(index) = base {
-                        Some(index)
-                    } else {
-                        None
-                    }
-                })
+                .filter_map(
+                    |base| {
+                        if let TimeBase::Clock(index) = base { Some(index) } else { None }
+                    },
+                )
                 .collect()
         };
         self.aggregations
@@ -150,12 +141,8 @@ impl Lowering<'_> {
         logical: &LogicalAggregation,
         earlier: &[Aggregation],
     ) -> Result<(OperatorId, String)> {
-        let names = logical
-            .schema
-            .fields()
-            .iter()
-            .filter_map(|field| Some(field.name().rsplit_once('@')?.0));
-        let names: Vec<_> = names.collect();
+        let names: Vec<_> =
+            logical.schema.fields().iter().map(|field| field.name().as_str()).collect();
         let (keys, calls) = names.split_at(logical.bounds.len());
         let keys = keys
             .iter()
@@ -208,13 +195,7 @@ impl Compiler<'_> {
                 }
                 _ => &branch.schemas[index],
             };
-            let fields = branch.schemas[index + 1]
-                .fields()
-                .iter()
-                .map(|field| field.as_ref().clone().with_nullable(true));
-            let schema = Arc::new(datafusion::arrow::datatypes::Schema::new(
-                fields.collect::<Vec<_>>(),
-            ));
+            let schema = nullable(branch.schemas[index + 1].as_arrow());
             transforms.push(match stage {
                 Stage::Filter(predicate) => {
                     labels.push(format!("Filter: {}", show(predicate)));
@@ -235,7 +216,8 @@ impl Compiler<'_> {
                     if copies > MAX_COPIES {
                         return plan_err!(
                             "HOP would copy each row into {copies} windows, and the limit on a stream is {MAX_COPIES}; \
-                             there is no limit when the window's bounds are used only in GROUP BY and after it"
+                             there is no limit when the window's bounds are used only in GROUP BY and after it, \
+                             and no aggregate depends on the order of its rows"
                         );
                     }
                     labels.push(format!("Assign{}: time={}, {windows}", if panes { "Panes" } else { "Windows" }, show(time)));
@@ -269,10 +251,8 @@ impl Compiler<'_> {
                 }
                 _ => None,
             };
-            let (call, context) = (
-                Expr::AggregateFunction(call),
-                PhysicalPlanningContext::default(),
-            );
+            let (call, context) =
+                (Expr::AggregateFunction(call), PhysicalPlanningContext::default());
             let lowered = LoweredAggregateBuilder::new(
                 &call,
                 schema,

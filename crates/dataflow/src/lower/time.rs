@@ -125,43 +125,28 @@ impl Lowering<'_> {
         delay: Option<i64>,
     ) -> Result<Option<Watermark>> {
         Ok(match self.trace(branch, stage, time)? {
-            Some((Root::Operator(index), shift)) => Some(Watermark {
-                base: TimeBase::Operator(index),
-                shift,
-            }),
-            Some((Root::Source(time), shift)) => {
-                self.clock(branch, time, delay)?.map(|clock| Watermark {
-                    base: TimeBase::Clock(clock),
-                    shift,
-                })
+            Some((Root::Operator(index), shift)) => {
+                Some(Watermark { base: TimeBase::Operator(index), shift })
             }
+            Some((Root::Source(time), shift)) => self
+                .clock(branch, time, delay)?
+                .map(|clock| Watermark { base: TimeBase::Clock(clock), shift }),
             Some((Root::Window(_), _)) | None => None,
         })
     }
 
     /// The clock for `time` at the branch's source, if anything gives it a watermark.
     fn clock(&mut self, branch: &Branch, time: Expr, delay: Option<i64>) -> Result<Option<usize>> {
-        let Origin::Source {
-            source,
-            reader,
-            ref read,
-        } = branch.origin
-        else {
+        let Origin::Source { source, reader, ref read } = branch.origin else {
             return Ok(None);
         };
-        let declared = self
-            .declared_watermark(read)?
-            .filter(|(declared, _)| *declared == time);
+        let declared = self.declared_watermark(read)?.filter(|(declared, _)| *declared == time);
         let delay = delay.or(declared.map(|(_, delay)| delay));
         let schema = &branch.schemas[0];
         let column = column_index(&time, schema)
             .and_then(|index| read.decoding.schema().fields().get(index));
         let column = column.map(|field| field.name().to_lowercase());
-        if delay.is_none()
-            && !column
-                .as_ref()
-                .is_some_and(|name| read.fed_columns.contains(name))
-        {
+        if delay.is_none() && !column.as_ref().is_some_and(|name| read.fed_columns.contains(name)) {
             return Ok(None);
         }
         let needed = time
@@ -169,14 +154,7 @@ impl Lowering<'_> {
             .into_iter()
             .filter_map(|column| schema.maybe_index_of_column(column));
         self.sources[source].decodings[reader].1.extend(needed);
-        let clock = LogicalClock {
-            source,
-            reader,
-            time,
-            delay,
-            column,
-            options: read.time,
-        };
+        let clock = LogicalClock { source, reader, time, delay, column, options: read.time };
         Ok(Some(intern(&mut self.clocks, clock, LogicalClock::eq)))
     }
 
@@ -186,16 +164,9 @@ impl Lowering<'_> {
         let Some(declared) = &read.watermark else {
             return Ok(None);
         };
-        let table = StreamTable {
-            read: read.clone(),
-            start: Vec::new(),
-        };
-        let plan = self.state.optimize(
-            &table
-                .into_plan(None)?
-                .project([declared.clone()])?
-                .build()?,
-        )?;
+        let table = StreamTable { read: read.clone(), start: Vec::new() };
+        let plan =
+            self.state.optimize(&table.into_plan(None)?.project([declared.clone()])?.build()?)?;
         let is_timestamp = matches!(plan.schema().field(0).data_type(), DataType::Timestamp(..));
         let mut scratch = Lowering::new(self.state);
         if let [branch] = &scratch.branches(&plan)?[..]
@@ -205,13 +176,7 @@ impl Lowering<'_> {
             && shift <= 0
             && time.any_column_refs()
             && !time.is_volatile()
-            && !matches!(
-                time,
-                Expr::BinaryExpr(BinaryExpr {
-                    op: Operator::Minus,
-                    ..
-                })
-            )
+            && !matches!(time, Expr::BinaryExpr(BinaryExpr { op: Operator::Minus, .. }))
         {
             return Ok(Some((time, shift.saturating_neg())));
         }
@@ -244,14 +209,7 @@ fn peel(mut expr: Expr, schema: &DFSchema, shift: &mut i64) -> Expr {
                 right,
             }) => {
                 let by = zone_of(left).and_then(|zone| fixed_length(right, is_utc(&zone)));
-                (
-                    left,
-                    if *op == Operator::Plus {
-                        by
-                    } else {
-                        by.and_then(i64::checked_neg)
-                    },
-                )
+                (left, if *op == Operator::Plus { by } else { by.and_then(i64::checked_neg) })
             }
             _ => return expr,
         };
@@ -273,9 +231,7 @@ fn fixed_length(expr: &Expr, days_are_fixed: bool) -> Option<i64> {
         ScalarValue::IntervalMonthDayNano(Some(interval))
             if interval.months == 0 && (days_are_fixed || interval.days == 0) =>
         {
-            i64::from(interval.days)
-                .checked_mul(DAY)?
-                .checked_add(interval.nanoseconds)
+            i64::from(interval.days).checked_mul(DAY)?.checked_add(interval.nanoseconds)
         }
         _ => None,
     }

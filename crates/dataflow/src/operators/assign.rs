@@ -81,43 +81,25 @@ impl AssignWindows {
 
     /// The start of each row's pane, or of its last window.
     fn last_starts(&self, times: &[i64]) -> Result<Vec<i64>> {
-        let step = if self.panes {
-            self.windows.pane()
-        } else {
-            self.windows.slide
-        };
+        let step = if self.panes { self.windows.pane() } else { self.windows.slide };
         let (least, most) = times
             .iter()
-            .fold((i64::MAX, i64::MIN), |(least, most), &time| {
-                (least.min(time), most.max(time))
-            });
+            .fold((i64::MAX, i64::MIN), |(least, most), &time| (least.min(time), most.max(time)));
         if times.is_empty() {
             return Ok(Vec::new());
         }
-        if let Some(time) = [least, most]
-            .into_iter()
-            .find(|&time| !self.windows.covers(time))
-        {
+        if let Some(time) = [least, most].into_iter().find(|&time| !self.windows.covers(time)) {
             return exec_err!(
                 "the event time {} is too near the end of the range of timestamps for this window",
                 show_time(time)
             );
         }
         // A chunk mostly lies in one or two slices, and then needs no division.
-        let (first, last) = (
-            self.windows.floor(least, step),
-            self.windows.floor(most, step),
-        );
+        let (first, last) = (self.windows.floor(least, step), self.windows.floor(most, step));
         Ok(match last.abs_diff(first) / step as u64 {
             0 => vec![first; times.len()],
-            1 => times
-                .iter()
-                .map(|&time| if time < last { first } else { last })
-                .collect(),
-            _ => times
-                .iter()
-                .map(|&time| self.windows.floor(time, step))
-                .collect(),
+            1 => times.iter().map(|&time| if time < last { first } else { last }).collect(),
+            _ => times.iter().map(|&time| self.windows.floor(time, step)).collect(),
         })
     }
 
@@ -135,11 +117,7 @@ impl AssignWindows {
                 let watermark = time.saturating_add(lag[message as usize]);
                 let window_end = self.windows.first_start(time) + self.windows.size;
                 if window_end <= watermark {
-                    late.push(LateRow {
-                        message,
-                        window_end,
-                        watermark,
-                    });
+                    late.push(LateRow { message, window_end, watermark });
                     dropped.push(row);
                 }
             }

@@ -46,10 +46,7 @@ impl Target {
     /// Turns result rows into what is stored. For a raw topic, a single text or binary column goes
     /// as it is, and anything else as a JSON object.
     pub fn encode(&self, rows: RecordBatch) -> Result<RecordBatch> {
-        let Self::Topic {
-            name, schema, raw, ..
-        } = self
-        else {
+        let Self::Topic { name, schema, raw, .. } = self else {
             return Ok(rows);
         };
         let columns = match rows.columns() {

@@ -31,12 +31,8 @@ impl Unnest {
     pub(super) fn apply(&self, chunk: Chunk) -> Result<Chunk> {
         let mut columns = Vec::new();
         for (input, values) in chunk.batch.columns().iter().enumerate() {
-            let depths: Vec<_> = self
-                .lists
-                .iter()
-                .filter(|list| list.0 == input)
-                .map(|list| list.1)
-                .collect();
+            let depths: Vec<_> =
+                self.lists.iter().filter(|list| list.0 == input).map(|list| list.1).collect();
             let depths = if depths.is_empty() { vec![0] } else { depths };
             columns.extend(depths.into_iter().map(|depth| Opening {
                 input,
@@ -44,20 +40,14 @@ impl Unnest {
                 values: values.clone(),
             }));
         }
-        let mut rows = Chunk {
-            batch: chunk.batch.project(&[])?,
-            ..chunk
-        };
+        let mut rows = Chunk { batch: chunk.batch.project(&[])?, ..chunk };
         let deepest = columns.iter().map(|column| column.depth).max().unwrap_or(0);
         for level in (1..=deepest).rev() {
             rows = rows.take(&self.open_level(&mut columns, level, rows.len())?)?;
         }
         let mut output = Vec::new();
         for Opening { input, values, .. } in columns {
-            match values
-                .as_struct_opt()
-                .filter(|_| self.structs.contains(&input))
-            {
+            match values.as_struct_opt().filter(|_| self.structs.contains(&input)) {
                 Some(fields) => {
                     let absent = is_null(fields)?;
                     for field in fields.columns() {
@@ -79,11 +69,9 @@ impl Unnest {
         level: usize,
         rows: usize,
     ) -> Result<UInt32Array> {
-        let lists = columns.iter().map(|column| {
-            (column.depth >= level)
-                .then(|| as_lists(&column.values))
-                .transpose()
-        });
+        let lists = columns
+            .iter()
+            .map(|column| (column.depth >= level).then(|| as_lists(&column.values)).transpose());
         let lists = lists.collect::<Result<Vec<_>>>()?;
         let length = |list: &LargeListArray, row| match list.is_valid(row) {
             true => {
@@ -91,14 +79,7 @@ impl Unnest {
             }
             false => self.options.preserve_nulls().into(),
         };
-        let longest = |row| {
-            lists
-                .iter()
-                .flatten()
-                .map(|list| length(list, row))
-                .max()
-                .unwrap_or(0)
-        };
+        let longest = |row| lists.iter().flatten().map(|list| length(list, row)).max().unwrap_or(0);
         let slots: Vec<_> = (0..rows)
             .flat_map(|row| (0..longest(row)).map(move |item| (row, item as i64)))
             .collect();

@@ -56,20 +56,16 @@ pub(crate) fn lookup(engine: &Arc<Engine>, name: &str) -> Result<Option<Object>>
     if let Some(view) = View::named(engine, name)? {
         return Ok(Some(Object::View(view)));
     }
-    let table = engine
-        .tables
-        .iter()
-        .find(|(known, _)| known.to_lowercase() == name.to_lowercase());
+    let table = engine.tables.iter().find(|(known, _)| known.to_lowercase() == name.to_lowercase());
     Ok(table.map(|(_, table)| Object::Table(Arc::clone(table))))
 }
 
 pub(crate) fn topic(engine: &Arc<Engine>, name: &Name) -> Result<Arc<Topic>> {
     match lookup(engine, &name.text)? {
         Some(Object::Topic(topic)) => Ok(topic),
-        Some(other) => Err(Error::sql(
-            format!("`{name}` is a {}, not a topic", other.kind()),
-            name.span,
-        )),
+        Some(other) => {
+            Err(Error::sql(format!("`{name}` is a {}, not a topic", other.kind()), name.span))
+        }
         None => Err(Error::not_found(ObjectKind::Topic, name)),
     }
 }
@@ -84,29 +80,17 @@ pub(crate) fn topics(engine: &Engine) -> Vec<Arc<Topic>> {
 
 /// The name and kind of everything that `FROM` can name.
 fn objects(engine: &Engine) -> Result<Vec<(String, &'static str)>> {
-    let topics = topics(engine)
-        .into_iter()
-        .map(|topic| (topic.spec().name.clone(), "topic"));
-    let views = View::all(engine)?
-        .into_iter()
-        .map(|view| (view.name, "view"));
+    let topics = topics(engine).into_iter().map(|topic| (topic.spec().name.clone(), "topic"));
+    let views = View::all(engine)?.into_iter().map(|view| (view.name, "view"));
     Ok(topics
         .chain(views)
-        .chain(
-            engine
-                .tables
-                .iter()
-                .map(|(name, _)| (name.clone(), "table")),
-        )
+        .chain(engine.tables.iter().map(|(name, _)| (name.clone(), "table")))
         .collect())
 }
 
 pub(crate) fn check_not_reserved(name: &Name) -> Result<()> {
     match is_reserved(&name.text) {
-        true => Err(Error::sql(
-            "names that start with . or $ are reserved",
-            name.span,
-        )),
+        true => Err(Error::sql("names that start with . or $ are reserved", name.span)),
         false => Ok(()),
     }
 }
@@ -122,10 +106,9 @@ pub(crate) fn claim(
     match lookup(engine, &name.text)? {
         None => Ok(true),
         Some(found) if if_not_exists && found.kind() == kind.to_string() => Ok(false),
-        Some(found) => Err(Error::AlreadyExists {
-            kind: found.kind().to_owned(),
-            name: name.text.clone(),
-        }),
+        Some(found) => {
+            Err(Error::AlreadyExists { kind: found.kind().to_owned(), name: name.text.clone() })
+        }
     }
 }
 
@@ -141,11 +124,7 @@ fn check_unused(engine: &Engine, name: &Name) -> Result<()> {
         .filter(|view| view.uses.contains(&key))
         .map(|view| (ObjectKind::View, view.name));
     match queries.chain(views).next() {
-        Some((user_kind, user)) => Err(Error::InUse {
-            name: name.text.clone(),
-            user_kind,
-            user,
-        }),
+        Some((user_kind, user)) => Err(Error::InUse { name: name.text.clone(), user_kind, user }),
         None => Ok(()),
     }
 }

@@ -16,10 +16,7 @@ struct Versioned<T> {
 }
 
 pub(crate) fn encode(record: &impl Serialize) -> Result<Bytes> {
-    let json = serde_json::to_vec(&Versioned {
-        version: VERSION,
-        record,
-    });
+    let json = serde_json::to_vec(&Versioned { version: VERSION, record });
     Ok(json
         .map_err(|error| Error::Runtime(format!("cannot encode a catalog record: {error}")))?
         .into())

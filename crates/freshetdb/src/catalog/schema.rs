@@ -20,12 +20,8 @@ pub(crate) struct CatalogSchema(pub Weak<Engine>);
 pub(super) fn provider(engine: &Arc<Engine>, object: Object) -> Result<Arc<dyn TableProvider>> {
     Ok(match object {
         Object::Topic(topic) => Arc::new(
-            TopicTable::new(
-                engine,
-                &topic,
-                Decoding::Stored(Arc::clone(&topic.spec().schema)),
-            )
-            .without_metadata(),
+            TopicTable::new(engine, &topic, Decoding::Stored(Arc::clone(&topic.spec().schema)))
+                .without_metadata(),
         ),
         Object::View(view) => Arc::new(ViewTable::new(
             Planner::finite(engine, &engine.state).view(&view)?,
@@ -38,14 +34,8 @@ pub(super) fn provider(engine: &Arc<Engine>, object: Object) -> Result<Arc<dyn T
 #[async_trait]
 impl SchemaProvider for CatalogSchema {
     fn table_names(&self) -> Vec<String> {
-        let objects = upgrade(&self.0)
-            .and_then(|engine| objects(&engine))
-            .unwrap_or_default();
-        objects
-            .into_iter()
-            .map(|(name, _)| name)
-            .chain(sys::TABLES.map(str::to_owned))
-            .collect()
+        let objects = upgrade(&self.0).and_then(|engine| objects(&engine)).unwrap_or_default();
+        objects.into_iter().map(|(name, _)| name).chain(sys::TABLES.map(str::to_owned)).collect()
     }
 
     /// A view that needs a missing function is left out, so that it does not hide the rest.

@@ -28,9 +28,7 @@ pub(crate) fn describe(engine: &Arc<Engine>, name: &Name) -> Result<RecordBatch>
     Columns::of(schema.fields())
         .text("column_name", |field| field.name().clone())
         .text("data_type", |field| field.data_type().to_string())
-        .text("is_nullable", |field| {
-            if field.is_nullable() { "YES" } else { "NO" }.to_owned()
-        })
+        .text("is_nullable", |field| if field.is_nullable() { "YES" } else { "NO" }.to_owned())
         .finish()
 }
 
@@ -63,23 +61,14 @@ pub(crate) fn show_create(engine: &Arc<Engine>, name: &Name) -> Result<RecordBat
             } else {
                 format!(" ({})", columns.join(", "))
             };
-            Some(format!(
-                "CREATE VIEW {}{columns} AS {}",
-                quote(&view.name),
-                view.text
-            ))
+            Some(format!("CREATE VIEW {}{columns} AS {}", quote(&view.name), view.text))
         }
         Some(Object::Table(_)) | None => None,
     };
-    let query = engine
-        .queries
-        .named(&name.text)
-        .map(|query| query.record().definition());
+    let query = engine.queries.named(&name.text).map(|query| query.record().definition());
     let statements: Vec<_> = object.into_iter().chain(query).collect();
     if statements.is_empty() {
         return Err(Error::not_found("topic, view or streaming query", name));
     }
-    Columns::of(&statements)
-        .text("statement", String::clone)
-        .finish()
+    Columns::of(&statements).text("statement", String::clone).finish()
 }

@@ -33,20 +33,11 @@ impl View {
 
     pub(super) fn named(engine: &Engine, name: &str) -> Result<Option<Self>> {
         let key = Self::key(name);
-        engine
-            .store
-            .record(&key)
-            .map(|bytes| decode(&key, &bytes))
-            .transpose()
+        engine.store.record(&key).map(|bytes| decode(&key, &bytes)).transpose()
     }
 
     pub(super) fn all(engine: &Engine) -> Result<Vec<Self>> {
-        engine
-            .store
-            .records(PREFIX)
-            .iter()
-            .map(|(key, bytes)| decode(key, bytes))
-            .collect()
+        engine.store.records(PREFIX).iter().map(|(key, bytes)| decode(key, bytes)).collect()
     }
 }
 
@@ -69,10 +60,7 @@ pub(crate) async fn create_view(
     let mut planner = Planner::finite(engine, &state);
     state.optimize(&planner.named_query(query, &columns)?)?;
     if planner.uses.contains(&name.text.to_lowercase()) {
-        return Err(Error::sql(
-            format!("view `{name}` would read itself"),
-            name.span,
-        ));
+        return Err(Error::sql(format!("view `{name}` would read itself"), name.span));
     }
     let view = View {
         name: name.text.clone(),

@@ -62,13 +62,8 @@ impl Planner<'_> {
         reads: &[Options],
     ) -> Result<Vec<Relation>> {
         let metadata = mentioned_metadata(query);
-        let mut binder = Binder {
-            planner: self,
-            reads,
-            metadata,
-            scopes: Vec::new(),
-            relations: Vec::new(),
-        };
+        let mut binder =
+            Binder { planner: self, reads, metadata, scopes: Vec::new(), relations: Vec::new() };
         finished(VisitMut::visit(query, &mut binder))?;
         Ok(binder.relations)
     }
@@ -86,24 +81,14 @@ impl Planner<'_> {
             LogicalPlanBuilder::scan(TableReference::bare(name), provider_as_source(table), None)?
                 .build()
         };
-        let missing = |text: &str| {
-            Error::not_found(
-                "topic or view",
-                &Name {
-                    text: text.to_owned(),
-                    span,
-                },
-            )
-        };
+        let missing =
+            |text: &str| Error::not_found("topic or view", &Name { text: text.to_owned(), span });
         let plan = match &lower.iter().map(String::as_str).collect::<Vec<_>>()[..] {
             ["information_schema", table] | [CATALOG, "information_schema", table] => {
                 let schema = self
                     .state
                     .schema_for_ref(TableReference::partial("information_schema", *table))?;
-                scan(
-                    table,
-                    ready(schema.table(table))?.ok_or_else(|| missing(&lower.join(".")))?,
-                )?
+                scan(table, ready(schema.table(table))?.ok_or_else(|| missing(&lower.join(".")))?)?
             }
             [name] if name.starts_with('$') => match self.definitions.get(*name) {
                 Some(Defined::Query(plan)) => plan.as_ref().clone(),
@@ -146,10 +131,7 @@ impl Planner<'_> {
 }
 
 fn no_options(span: crate::Span) -> Error {
-    Error::sql(
-        "only a topic takes WITH (...); put the options where the topic is read",
-        span,
-    )
+    Error::sql("only a topic takes WITH (...); put the options where the topic is read", span)
 }
 
 /// The indexes in [`METADATA_COLUMNS`] of those that the query names.
@@ -162,17 +144,13 @@ fn mentioned_metadata(query: &impl Visit) -> Vec<usize> {
             _ => None,
         };
         if let Some(index) = name.and_then(|name| {
-            METADATA_COLUMNS
-                .iter()
-                .position(|column| column.eq_ignore_ascii_case(&name.value))
+            METADATA_COLUMNS.iter().position(|column| column.eq_ignore_ascii_case(&name.value))
         }) {
             mentioned[index] = true;
         }
         ControlFlow::<()>::Continue(())
     });
-    (0..mentioned.len())
-        .filter(|&index| mentioned[index])
-        .collect()
+    (0..mentioned.len()).filter(|&index| mentioned[index]).collect()
 }
 
 struct Binder<'p, 'a> {
@@ -186,25 +164,12 @@ struct Binder<'p, 'a> {
 
 impl Binder<'_, '_> {
     fn bind_table(&mut self, factor: &mut TableFactor) -> Result<()> {
-        let TableFactor::Table {
-            name,
-            alias,
-            args,
-            with_hints,
-            ..
-        } = factor
-        else {
+        let TableFactor::Table { name, alias, args, with_hints, .. } = factor else {
             return Ok(());
         };
-        let options = read_index(with_hints)
-            .and_then(|index| self.reads.get(index))
-            .cloned();
+        let options = read_index(with_hints).and_then(|index| self.reads.get(index)).cloned();
         with_hints.clear();
-        let parts: Vec<_> = name
-            .0
-            .iter()
-            .filter_map(|part| part.as_ident().cloned())
-            .collect();
+        let parts: Vec<_> = name.0.iter().filter_map(|part| part.as_ident().cloned()).collect();
         let is_cte = matches!(&parts[..], [part] if self.scopes.iter().any(|(names, _)| names.contains(&part.value.to_lowercase())));
         let Some(last) = parts.last().filter(|_| args.is_none() && !is_cte) else {
             return options.map_or(Ok(()), |_| Err(no_options(name.span())));
@@ -217,19 +182,12 @@ impl Binder<'_, '_> {
             at: None,
         });
         let metadata = if has_metadata {
-            self.metadata
-                .iter()
-                .map(|&index| METADATA_COLUMNS[index])
-                .collect()
+            self.metadata.iter().map(|&index| METADATA_COLUMNS[index]).collect()
         } else {
             Vec::new()
         };
         *name = ObjectName::from(vec![Relation::reference(self.relations.len())]);
-        self.relations.push(Relation {
-            plan,
-            alias: alias.name.value.clone(),
-            metadata,
-        });
+        self.relations.push(Relation { plan, alias: alias.name.value.clone(), metadata });
         Ok(())
     }
 }

@@ -29,10 +29,7 @@ pub(super) fn mark(query: &mut ast::Query) -> Result<()> {
             expr.span(),
         )),
         Some(call) if call.bound().is_some() => ControlFlow::Break(Error::sql(
-            format!(
-                "{}() needs a window in the GROUP BY of its SELECT",
-                call.name.to_uppercase()
-            ),
+            format!("{}() needs a window in the GROUP BY of its SELECT", call.name.to_uppercase()),
             expr.span(),
         )),
         _ => ControlFlow::Continue(()),
@@ -55,17 +52,12 @@ enum Bound {
 impl<'a> Call<'a> {
     fn of(expr: &'a ast::Expr) -> Option<Self> {
         let ast::Expr::Function(ast::Function {
-            name,
-            args: FunctionArguments::List(list),
-            ..
+            name, args: FunctionArguments::List(list), ..
         }) = expr
         else {
             return None;
         };
-        Some(Self {
-            name: name.to_string().to_lowercase(),
-            arguments: &list.args,
-        })
+        Some(Self { name: name.to_string().to_lowercase(), arguments: &list.args })
     }
 
     fn is_window(&self) -> bool {
@@ -73,11 +65,7 @@ impl<'a> Call<'a> {
     }
 
     fn bound(&self) -> Option<Bound> {
-        match self
-            .name
-            .strip_prefix("hop_")
-            .or_else(|| self.name.strip_prefix("tumble_"))?
-        {
+        match self.name.strip_prefix("hop_").or_else(|| self.name.strip_prefix("tumble_"))? {
             "start" => Some(Bound::Start),
             "end" => Some(Bound::End),
             "rowtime" => Some(Bound::Time),
@@ -102,12 +90,8 @@ impl Window {
                 expr.span(),
             )
         };
-        let arguments: Vec<_> = call
-            .arguments
-            .iter()
-            .map(plain_argument)
-            .collect::<Option<_>>()
-            .ok_or_else(usage)?;
+        let arguments: Vec<_> =
+            call.arguments.iter().map(plain_argument).collect::<Option<_>>().ok_or_else(usage)?;
         let (time, lengths) = arguments.split_first().ok_or_else(usage)?;
         let lengths = lengths
             .iter()
@@ -126,11 +110,7 @@ impl Window {
             (*time).clone(),
             [slide, size, Duration::ZERO].into_iter().chain(delay),
         );
-        Ok(Self {
-            arguments: normalized(call.arguments),
-            size,
-            start,
-        })
+        Ok(Self { arguments: normalized(call.arguments), size, start })
     }
 
     /// Replaces the bounds in `tree`. Returns whether there were any.
@@ -218,10 +198,7 @@ fn mark_select(select: &mut ast::Select) -> Result<Option<Window>> {
         if window.replace_bounds(item)?
             && let SelectItem::UnnamedExpr(expr) = item
         {
-            *item = SelectItem::ExprWithAlias {
-                expr: expr.clone(),
-                alias: Ident::new(written),
-            };
+            *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: Ident::new(written) };
         }
     }
     window.replace_bounds(&mut select.having)?;
@@ -240,9 +217,7 @@ impl VisitorMut for Marker {
             return ControlFlow::Continue(());
         };
         proceed(mark_select(select).and_then(|window| {
-            window.map_or(Ok(()), |window| {
-                window.replace_bounds(&mut query.order_by).map(drop)
-            })
+            window.map_or(Ok(()), |window| window.replace_bounds(&mut query.order_by).map(drop))
         }))
     }
 

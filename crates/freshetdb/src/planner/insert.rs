@@ -1,6 +1,7 @@
 //! Plans the rows of an `INSERT`, in its target's columns and types.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 
 use datafusion::arrow::compute::can_cast_types;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, TimeUnit};
@@ -8,7 +9,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, lit};
 use freshetdb_dataflow::Target;
 use freshetdb_formats::DecodeOptions;
-use freshetdb_sql::sqlparser::ast::{self, CastKind, SetExpr, UnaryOperator, Value};
+use freshetdb_sql::sqlparser::ast::{self, CastKind, SelectItem, SetExpr, UnaryOperator, Value};
 use freshetdb_sql::{Insert, Query};
 
 use super::Planner;
@@ -25,11 +26,7 @@ impl Planner<'_> {
                 .map_err(|error| Error::sql(error.to_string(), unit.span))?;
         }
         options.finish("INSERT", &["timestamp_unit"])?;
-        let names: Vec<_> = insert
-            .columns
-            .iter()
-            .map(|column| column.value.clone())
-            .collect();
+        let names: Vec<_> = insert.columns.iter().map(|column| column.value.clone()).collect();
         if insert.target.text.eq_ignore_ascii_case(sys::BLACKHOLE) {
             return Ok((self.named_query(&insert.source, &names)?, Target::Blackhole));
         }
@@ -41,9 +38,7 @@ impl Planner<'_> {
             let plan = self.named_query(&insert.source, &names)?;
             let fields = plan.schema().fields();
             if let Some((_, twice)) = fields.iter().enumerate().find(|(index, field)| {
-                fields[..*index]
-                    .iter()
-                    .any(|other| other.name() == field.name())
+                fields[..*index].iter().any(|other| other.name() == field.name())
             }) {
                 return Err(refuse(format!(
                     "two columns are named `{}`, and a JSON object needs distinct names",
@@ -54,7 +49,11 @@ impl Planner<'_> {
         }
 
         let given = given_columns(insert, &spec.schema)?;
-        let plan = self.query(&typed_values(&insert.source, &spec.schema, &given))?;
+        let mut source = typed_values(&insert.source, &spec.schema, &given);
+        if !matches!(*source.ast.body, SetExpr::Values(_)) {
+            name_by_position(&mut source.to_mut().ast.body);
+        }
+        let plan = self.query(&source)?;
         let source = plan.schema();
         if source.fields().len() != given.len() {
             return Err(refuse(format!(
@@ -85,10 +84,7 @@ impl Planner<'_> {
             };
             columns.push(value.alias(field.name()));
         }
-        Ok((
-            LogicalPlanBuilder::from(plan).project(columns)?.build()?,
-            target,
-        ))
+        Ok((LogicalPlanBuilder::from(plan).project(columns)?.build()?, target))
     }
 }
 
@@ -122,6 +118,39 @@ fn given_columns(insert: &Insert, schema: &Schema) -> Result<Vec<usize>> {
     Ok(given)
 }
 
+/// Columns go by position, so `SELECT NULL, NULL` must not fail for having one name twice.
+fn name_by_position(query: &mut SetExpr) {
+    match query {
+        SetExpr::Select(select) => {
+            let mut columns = HashSet::new();
+            for (position, item) in select.projection.iter_mut().enumerate() {
+                let SelectItem::UnnamedExpr(expr) = item else { continue };
+                let keeps_name = match expr {
+                    ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_) => {
+                        columns.insert(expr.to_string().to_lowercase())
+                    }
+                    // It may give several columns.
+                    ast::Expr::Function(call) => {
+                        call.name.to_string().eq_ignore_ascii_case("unnest")
+                    }
+                    _ => false,
+                };
+                if !keeps_name {
+                    *item = SelectItem::ExprWithAlias {
+                        expr: expr.clone(),
+                        alias: ast::Ident::new(format!("#{}", position + 1)),
+                    };
+                }
+            }
+        }
+        SetExpr::SetOperation { left, right, .. } => {
+            [left, right].into_iter().for_each(|side| name_by_position(side))
+        }
+        SetExpr::Query(query) => name_by_position(&mut query.body),
+        _ => {}
+    }
+}
+
 fn convert(
     value: Expr,
     from: &DataType,
@@ -131,17 +160,14 @@ fn convert(
     let (name, to) = (column.name(), column.data_type());
     match (to, unit) {
         _ if from == to => Ok(value),
-        (DataType::Timestamp(_, zone), Some(unit)) if from.is_integer() => Ok(cast(
-            cast(value, DataType::Timestamp(unit, zone.clone())),
-            to.clone(),
-        )),
+        (DataType::Timestamp(_, zone), Some(unit)) if from.is_integer() => {
+            Ok(cast(cast(value, DataType::Timestamp(unit, zone.clone())), to.clone()))
+        }
         (DataType::Timestamp(..), _) if from.is_numeric() => Err(format!(
             "a number for TIMESTAMP column `{name}` must be an integer with a unit: INSERT INTO t WITH (TIMESTAMP_UNIT = s|ms|us|ns)"
         )),
         _ if can_cast_types(from, to) => Ok(cast(value, to.clone())),
-        _ => Err(format!(
-            "column `{name}` is {to}, and cannot take a value of type {from}"
-        )),
+        _ => Err(format!("column `{name}` is {to}, and cannot take a value of type {from}")),
     }
 }
 
@@ -150,9 +176,10 @@ fn convert(
 fn typed_values<'a>(source: &'a Query, schema: &Schema, given: &[usize]) -> Cow<'a, Query> {
     let decimal_type = |position: usize| match schema.field(*given.get(position)?).data_type() {
         &(DataType::Decimal128(precision, scale) | DataType::Decimal256(precision, scale)) => {
-            Some(ast::DataType::Decimal(
-                ast::ExactNumberInfo::PrecisionAndScale(precision.into(), scale.into()),
-            ))
+            Some(ast::DataType::Decimal(ast::ExactNumberInfo::PrecisionAndScale(
+                precision.into(),
+                scale.into(),
+            )))
         }
         _ => None,
     };
@@ -160,11 +187,7 @@ fn typed_values<'a>(source: &'a Query, schema: &Schema, given: &[usize]) -> Cow<
     if (0..given.len()).any(|position| decimal_type(position).is_some())
         && let SetExpr::Values(values) = source.to_mut().ast.body.as_mut()
     {
-        for (position, cell) in values
-            .rows
-            .iter_mut()
-            .flat_map(|row| row.iter_mut().enumerate())
-        {
+        for (position, cell) in values.rows.iter_mut().flat_map(|row| row.iter_mut().enumerate()) {
             let Some(data_type) = decimal_type(position) else {
                 continue;
             };
@@ -192,10 +215,11 @@ fn number_text(expr: &ast::Expr) -> Option<String> {
         {
             Some(digits.clone())
         }
-        ast::Expr::UnaryOp {
-            op: UnaryOperator::Minus,
-            expr,
-        } if matches!(**expr, ast::Expr::Value(_)) => Some(format!("-{}", number_text(expr)?)),
+        ast::Expr::UnaryOp { op: UnaryOperator::Minus, expr }
+            if matches!(**expr, ast::Expr::Value(_)) =>
+        {
+            Some(format!("-{}", number_text(expr)?))
+        }
         _ => None,
     }
 }

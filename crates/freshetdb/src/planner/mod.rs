@@ -103,10 +103,7 @@ impl<'a> Planner<'a> {
 
         let mut state = self.state.clone();
         state.register_relation_planner(Arc::new(relations::BoundRelations(relations)))?;
-        let plan = ready(settings::plan_builtin(
-            &state,
-            Box::new(ast::Statement::Query(ast)),
-        ))?;
+        let plan = ready(settings::plan_builtin(&state, Box::new(ast::Statement::Query(ast))))?;
         let mut nodes = 0;
         plan.apply_with_subqueries(|_| {
             nodes += 1;
@@ -136,18 +133,12 @@ impl<'a> Planner<'a> {
         }
         if names.len() != columns.len() {
             return Err(Error::sql(
-                format!(
-                    "{} names are given for {} columns",
-                    names.len(),
-                    columns.len()
-                ),
+                format!("{} names are given for {} columns", names.len(), columns.len()),
                 Span::empty(),
             ));
         }
-        let renamed = columns
-            .into_iter()
-            .zip(names)
-            .map(|(column, name)| Expr::Column(column).alias(name));
+        let renamed =
+            columns.into_iter().zip(names).map(|(column, name)| Expr::Column(column).alias(name));
         Ok(LogicalPlanBuilder::from(plan).project(renamed)?.build()?)
     }
 
@@ -168,9 +159,7 @@ impl<'a> Planner<'a> {
             .with_verbose(verbose)
             .with_analyze(analyze)
             .with_format(ExplainFormat::Indent);
-        Ok(LogicalPlanBuilder::from(plan)
-            .explain_option_format(option)?
-            .build()?)
+        Ok(LogicalPlanBuilder::from(plan).explain_option_format(option)?.build()?)
     }
 
     /// Plans a view under the settings that it was made with.
@@ -223,10 +212,7 @@ impl<'a> Planner<'a> {
                         ));
                     }
                     reads.extend(streams);
-                    outputs.push(Output {
-                        plan: self.state.optimize(&plan)?,
-                        target,
-                    });
+                    outputs.push(Output { plan: self.state.optimize(&plan)?, target });
                 }
             }
         }
@@ -236,10 +222,7 @@ impl<'a> Planner<'a> {
 
 /// Plans an expression on its own.
 pub(crate) fn scalar(state: &SessionState, expr: ast::Expr, schema: &DFSchema) -> Result<Expr> {
-    Ok(
-        state
-            .create_logical_expr_from_sql_expr(ast::ExprWithAlias { expr, alias: None }, schema)?,
-    )
+    Ok(state.create_logical_expr_from_sql_expr(ast::ExprWithAlias { expr, alias: None }, schema)?)
 }
 
 /// The result of a DataFusion call that is `async` only for catalogs that do I/O, as ours does not.
@@ -256,8 +239,5 @@ fn finished(walk: std::ops::ControlFlow<Error>) -> Result<()> {
 
 /// Continues a walk unless `step` failed.
 fn proceed(step: Result<()>) -> std::ops::ControlFlow<Error> {
-    step.map_or_else(
-        std::ops::ControlFlow::Break,
-        std::ops::ControlFlow::Continue,
-    )
+    step.map_or_else(std::ops::ControlFlow::Break, std::ops::ControlFlow::Continue)
 }

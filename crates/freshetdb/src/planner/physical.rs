@@ -44,16 +44,12 @@ impl QueryPlanner for PhysicalPlanner {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let engine = upgrade(&self.0)?;
         let mut state = state_of(session)?.clone();
-        state
-            .config_mut()
-            .set_extension(Arc::new(Snapshots::take(&engine, plan)?));
+        state.config_mut().set_extension(Arc::new(Snapshots::take(&engine, plan)?));
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![
             Arc::new(WindowPlanner),
             Arc::new(StreamPlanner(engine)),
         ]);
-        planner
-            .create_physical_plan(&wrap_streams(plan.clone())?, &state)
-            .await
+        planner.create_physical_plan(&wrap_streams(plan.clone())?, &state).await
     }
 }
 
@@ -66,13 +62,9 @@ fn wrap_streams(plan: LogicalPlan) -> Result<LogicalPlan> {
     if matches!(plan, LogicalPlan::Explain(_))
         || plan.exists(|node| Ok(matches!(node, LogicalPlan::Limit(_))))?
     {
-        return Ok(plan
-            .map_children(|child| wrap_streams(child).map(Transformed::yes))?
-            .data);
+        return Ok(plan.map_children(|child| wrap_streams(child).map(Transformed::yes))?.data);
     }
-    Ok(LogicalPlan::Extension(Extension {
-        node: Arc::new(StreamNode(plan)),
-    }))
+    Ok(LogicalPlan::Extension(Extension { node: Arc::new(StreamNode(plan)) }))
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Hash)]
@@ -120,10 +112,6 @@ impl ExtensionPlanner for StreamPlanner {
         let Some(StreamNode(plan)) = node.as_any().downcast_ref() else {
             return Ok(None);
         };
-        Ok(Some(Arc::new(plan_select(
-            &self.0,
-            state_of(session)?,
-            plan,
-        )?)))
+        Ok(Some(Arc::new(plan_select(&self.0, state_of(session)?, plan)?)))
     }
 }

@@ -36,16 +36,9 @@ impl TimeSettings {
     pub(crate) const KEYS: [&str; 2] = ["watermark_idle_timeout", "max_clock_skew"];
 
     pub(crate) fn take(options: &mut Options) -> Result<Self> {
-        let [idle_timeout, max_clock_skew] = Self::KEYS.map(|key| {
-            options
-                .take(key)
-                .map(|setting| setting.duration())
-                .transpose()
-        });
-        Ok(Self {
-            idle_timeout: idle_timeout?,
-            max_clock_skew: max_clock_skew?,
-        })
+        let [idle_timeout, max_clock_skew] =
+            Self::KEYS.map(|key| options.take(key).map(|setting| setting.duration()).transpose());
+        Ok(Self { idle_timeout: idle_timeout?, max_clock_skew: max_clock_skew? })
     }
 
     /// The settings that are given, by key.
@@ -131,18 +124,13 @@ impl Planner<'_> {
             .take("read_from")
             .map(|setting| ReadFrom::parse(self.state, &setting))
             .transpose()?;
-        options.finish(
-            "reading a topic",
-            &[&KEYS[..], &JSON_KEYS, &TimeSettings::KEYS].concat(),
-        )?;
+        options
+            .finish("reading a topic", &[&KEYS[..], &JSON_KEYS, &TimeSettings::KEYS].concat())?;
 
-        let input = self
-            .inputs
-            .entry(topic.id())
-            .or_insert_with(|| StreamInput {
-                fed_columns: topic.frontier().columns.keys().cloned().collect(),
-                read_from: None,
-            });
+        let input = self.inputs.entry(topic.id()).or_insert_with(|| StreamInput {
+            fed_columns: topic.frontier().columns.keys().cloned().collect(),
+            read_from: None,
+        });
         let name = topic.spec().name.clone();
         let read = TopicRead {
             topic: topic.id(),
@@ -157,11 +145,7 @@ impl Planner<'_> {
                 .map_err(|error| Error::sql(Error::from(error).to_string(), own.span))?;
         }
         if self.streaming.is_some() && read_from.is_some() && !self.is_stored {
-            if input
-                .read_from
-                .as_ref()
-                .is_some_and(|other| Some(other) != read_from.as_ref())
-            {
+            if input.read_from.as_ref().is_some_and(|other| Some(other) != read_from.as_ref()) {
                 return Err(Error::sql(
                     format!(
                         "a query reads `{}` once, so it can have only one READ_FROM",
@@ -174,22 +158,13 @@ impl Planner<'_> {
         }
 
         let width = read.decoding.schema().fields().len();
-        let projection = Some(
-            (0..width)
-                .chain(metadata.iter().map(|index| width + index))
-                .collect(),
-        );
+        let projection =
+            Some((0..width).chain(metadata.iter().map(|index| width + index)).collect());
         let plan = if streams {
-            StreamTable {
-                start: read_from.unwrap_or_default().resolve(topic)?,
-                read,
-            }
-            .into_plan(projection)?
+            StreamTable { start: read_from.unwrap_or_default().resolve(topic)?, read }
+                .into_plan(projection)?
         } else {
-            let from = read_from
-                .map(|from| from.resolve(topic))
-                .transpose()?
-                .unwrap_or_default();
+            let from = read_from.map(|from| from.resolve(topic)).transpose()?.unwrap_or_default();
             let table = TopicTable::new(self.engine, topic, read.decoding).starting_at(from);
             LogicalPlanBuilder::scan(
                 TableReference::bare(read.name),
@@ -203,16 +178,9 @@ impl Planner<'_> {
     fn decoding(&self, topic: &Topic, options: &mut Options) -> Result<Decoding> {
         let spec = topic.spec();
         let (format, schema) = (options.take("format"), options.take("schema"));
-        let json_settings: Vec<_> = JSON_KEYS
-            .iter()
-            .filter_map(|key| options.take(key))
-            .collect();
-        if let Some(setting) = format
-            .iter()
-            .chain(&schema)
-            .chain(&json_settings)
-            .next()
-            .filter(|_| !spec.raw)
+        let json_settings: Vec<_> = JSON_KEYS.iter().filter_map(|key| options.take(key)).collect();
+        if let Some(setting) =
+            format.iter().chain(&schema).chain(&json_settings).next().filter(|_| !spec.raw)
         {
             return Err(Error::sql(
                 format!(
@@ -230,10 +198,7 @@ impl Planner<'_> {
             && format.choice(&["raw", "json_each_row"])? == 1
         {
             let columns = columns.ok_or_else(|| {
-                Error::sql(
-                    "FORMAT = json_each_row needs SCHEMA = (name TYPE, ...)",
-                    format.span,
-                )
+                Error::sql("FORMAT = json_each_row needs SCHEMA = (name TYPE, ...)", format.span)
             })?;
             let mut decode = DecodeOptions::default();
             for setting in json_settings {

@@ -37,19 +37,10 @@ impl Relation {
 
     /// The index of the relation that `factor` stands for.
     pub(super) fn index(factor: &TableFactor) -> Option<usize> {
-        let TableFactor::Table {
-            name, args: None, ..
-        } = factor
-        else {
+        let TableFactor::Table { name, args: None, .. } = factor else {
             return None;
         };
-        name.0
-            .first()?
-            .as_ident()?
-            .value
-            .strip_prefix(REFERENCE)?
-            .parse()
-            .ok()
+        name.0.first()?.as_ident()?.value.strip_prefix(REFERENCE)?.parse().ok()
     }
 }
 
@@ -64,38 +55,23 @@ pub(super) struct WindowCall<'a> {
 
 impl<'a> WindowCall<'a> {
     pub(super) fn of(factor: &'a TableFactor) -> Option<Self> {
-        let TableFactor::Table {
-            name,
-            args: Some(args),
-            alias,
-            ..
-        } = factor
-        else {
+        let TableFactor::Table { name, args: Some(args), alias, .. } = factor else {
             return None;
         };
-        let hops = ["tumble", "hop"]
-            .iter()
-            .position(|known| name.to_string() == *known)?
-            == 1;
+        let hops = ["tumble", "hop"].iter().position(|known| name.to_string() == *known)? == 1;
         let mut arguments = args.args.iter().filter_map(plain_argument);
         let ast::Expr::Subquery(table) = arguments.next()? else {
             return None;
         };
-        Some(Self {
-            hops,
-            table,
-            arguments: arguments.collect(),
-            alias,
-        })
+        Some(Self { hops, table, arguments: arguments.collect(), alias })
     }
 
     fn plan(&self, context: &mut dyn RelationPlannerContext) -> Result<LogicalPlan> {
         let Some((time, lengths)) = self.arguments.split_first() else {
             return plan_err!("a window needs a time");
         };
-        let lengths = lengths
-            .iter()
-            .map(|length| freshetdb_sql::duration(length).map_err(Error::from));
+        let lengths =
+            lengths.iter().map(|length| freshetdb_sql::duration(length).map_err(Error::from));
         let windows = match (self.hops, &lengths.collect::<Result<Vec<_>, _>>()?[..]) {
             (false, &[size]) => Windows::try_new(size, size, Duration::ZERO),
             (false, &[size, offset]) => Windows::try_new(size, size, offset),
@@ -141,8 +117,6 @@ impl RelationPlanner for BoundRelations {
             (_, _, Some(call)) => (call.plan(context)?, call.alias.clone()),
             _ => return Ok(RelationPlanning::Original(Box::new(factor))),
         };
-        Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(
-            plan, alias,
-        ))))
+        Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias))))
     }
 }

@@ -41,12 +41,7 @@ impl SourceExec {
             EmissionType::Incremental,
             boundedness,
         );
-        Self {
-            name,
-            label,
-            properties: Arc::new(properties),
-            open: Box::new(open),
-        }
+        Self { name, label, properties: Arc::new(properties), open: Box::new(open) }
     }
 }
 
@@ -94,9 +89,6 @@ impl ExecutionPlan for SourceExec {
         _partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        Ok(Box::pin(RecordBatchStreamAdapter::new(
-            self.schema(),
-            (self.open)(&context).err_into(),
-        )))
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), (self.open)(&context).err_into())))
     }
 }

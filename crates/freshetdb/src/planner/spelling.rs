@@ -25,9 +25,7 @@ struct Spellings(HashMap<String, String>);
 
 impl Spellings {
     fn declare(&mut self, name: &str) {
-        self.0
-            .entry(name.to_lowercase())
-            .or_insert_with(|| name.to_owned());
+        self.0.entry(name.to_lowercase()).or_insert_with(|| name.to_owned());
     }
 
     fn declare_nested(&mut self, field: &Field) {
@@ -59,31 +57,25 @@ impl Spellings {
 /// Spells the columns of `schema` in `expr` as `schema` does.
 pub(super) fn respell_expr(expr: &mut ast::Expr, schema: &Schema) {
     let mut spellings = Spellings::default();
-    schema
-        .fields()
-        .iter()
-        .for_each(|field| spellings.declare(field.name()));
-    schema
-        .fields()
-        .iter()
-        .for_each(|field| spellings.declare_nested(field));
+    schema.fields().iter().for_each(|field| spellings.declare(field.name()));
+    schema.fields().iter().for_each(|field| spellings.declare_nested(field));
     spellings.apply(expr);
 }
 
 /// How the columns that a query can return were declared.
+#[derive(Default)]
 pub(super) struct Declared {
+    /// The aliases of the outermost `SELECT`.
+    outermost: Spellings,
     /// By table, in lower case.
     columns: HashMap<String, Spellings>,
-    /// The outermost alias of each name.
+    /// The first alias of each name.
     aliases: Spellings,
 }
 
 pub(super) fn respell(query: &mut ast::Query, relations: &mut [Relation]) -> Result<Declared> {
     let mut spellings = Spellings::default();
-    let mut declared = Declared {
-        columns: HashMap::new(),
-        aliases: Spellings::default(),
-    };
+    let mut declared = Declared::default();
     // Names that DataFusion makes up cannot be spelled any other way, so they come first.
     for_each_name(query, |name, role| {
         if role == Role::BuiltIn {
@@ -91,10 +83,7 @@ pub(super) fn respell(query: &mut ast::Query, relations: &mut [Relation]) -> Res
         }
     });
     for relation in relations.iter() {
-        let own = declared
-            .columns
-            .entry(relation.alias.to_lowercase())
-            .or_default();
+        let own = declared.columns.entry(relation.alias.to_lowercase()).or_default();
         for field in relation.plan.schema().fields() {
             spellings.declare(field.name());
             own.declare(field.name());
@@ -104,11 +93,13 @@ pub(super) fn respell(query: &mut ast::Query, relations: &mut [Relation]) -> Res
         .iter()
         .flat_map(|relation| relation.plan.schema().fields())
         .for_each(|field| spellings.declare_nested(field));
-    for_each_name(&mut query.body, |name, role| {
-        if role == Role::ColumnAlias {
-            declared.aliases.declare(&name.value);
+    if let SetExpr::Select(select) = query.body.as_ref() {
+        for item in &select.projection {
+            if let SelectItem::ExprWithAlias { alias, .. } = item {
+                declared.outermost.declare(&alias.value);
+            }
         }
-    });
+    }
     for wanted in [Role::ColumnAlias, Role::TableAlias] {
         for_each_name(query, |name, role| {
             if role == wanted {
@@ -130,7 +121,7 @@ impl Declared {
     pub(super) fn restore(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         rename(plan, |table, name| {
             let own = table.and_then(|table| self.columns.get(&table.to_lowercase())?.of(name));
-            own.or_else(|| self.aliases.of(name))
+            self.outermost.of(name).or(own).or_else(|| self.aliases.of(name))
         })
     }
 }
@@ -141,11 +132,8 @@ fn rename<'a>(
     spelling: impl Fn(Option<&str>, &str) -> Option<&'a String>,
 ) -> Result<LogicalPlan> {
     let columns = plan.schema().columns().into_iter().map(|column| {
-        match spelling(
-            column.relation.as_ref().map(|table| table.table()),
-            &column.name,
-        )
-        .filter(|name| **name != column.name)
+        match spelling(column.relation.as_ref().map(|table| table.table()), &column.name)
+            .filter(|name| **name != column.name)
         {
             Some(name) => Expr::Column(column.clone()).alias_qualified(column.relation, name),
             None => Expr::Column(column),
@@ -188,10 +176,7 @@ impl<F: FnMut(&mut Ident, Role)> Names<F> {
 
     fn table_alias(&mut self, alias: &mut TableAlias) {
         (self.0)(&mut alias.name, Role::TableAlias);
-        alias
-            .columns
-            .iter_mut()
-            .for_each(|column| (self.0)(&mut column.name, Role::ColumnAlias));
+        alias.columns.iter_mut().for_each(|column| (self.0)(&mut column.name, Role::ColumnAlias));
     }
 
     fn wildcard(&mut self, options: &mut WildcardAdditionalOptions) {
@@ -203,18 +188,14 @@ impl<F: FnMut(&mut Ident, Role)> Names<F> {
             None => {}
         }
         let excepted = options.opt_except.iter_mut().flat_map(|except| {
-            [&mut except.first_element]
-                .into_iter()
-                .chain(&mut except.additional_elements)
+            [&mut except.first_element].into_iter().chain(&mut except.additional_elements)
         });
         let replaced = options
             .opt_replace
             .iter_mut()
             .flat_map(|replace| &mut replace.items)
             .map(|item| &mut item.column_name);
-        excepted
-            .chain(replaced)
-            .for_each(|name| (self.0)(name, Role::Use));
+        excepted.chain(replaced).for_each(|name| (self.0)(name, Role::Use));
     }
 
     fn joins(&mut self, table: &mut TableWithJoins) {
@@ -270,10 +251,7 @@ impl<F: FnMut(&mut Ident, Role)> VisitorMut for Names<F> {
                 _ => {}
             }
         }
-        select
-            .named_window
-            .iter_mut()
-            .for_each(|window| (self.0)(&mut window.0, Role::TableAlias));
+        select.named_window.iter_mut().for_each(|window| (self.0)(&mut window.0, Role::TableAlias));
         select.from.iter_mut().for_each(|table| self.joins(table));
         ControlFlow::Continue(())
     }
@@ -281,19 +259,15 @@ impl<F: FnMut(&mut Ident, Role)> VisitorMut for Names<F> {
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Infallible> {
         let is_window = WindowCall::of(factor).is_some();
         match factor {
-            TableFactor::Table {
-                name, args: None, ..
-            } => self.path(name),
-            TableFactor::Table { .. } if is_window => WINDOW_COLUMNS
-                .into_iter()
-                .for_each(|name| self.built_in(name)),
+            TableFactor::Table { name, args: None, .. } => self.path(name),
+            TableFactor::Table { .. } if is_window => {
+                WINDOW_COLUMNS.into_iter().for_each(|name| self.built_in(name))
+            }
             TableFactor::Table { name, .. } => {
                 *name = ObjectName::from(vec![Ident::new(name.to_string().to_lowercase())]);
                 self.built_in("value");
             }
-            TableFactor::NestedJoin {
-                table_with_joins, ..
-            } => self.joins(table_with_joins),
+            TableFactor::NestedJoin { table_with_joins, .. } => self.joins(table_with_joins),
             _ => {}
         }
         if let Some(alias) = alias_of(factor) {

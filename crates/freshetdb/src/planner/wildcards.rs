@@ -17,16 +17,10 @@ use super::{finished, proceed};
 use crate::{Error, Result};
 
 pub(super) fn hide_metadata(query: &mut ast::Query, relations: &[Relation]) -> Result<()> {
-    if relations
-        .iter()
-        .all(|relation| relation.metadata.is_empty())
-    {
+    if relations.iter().all(|relation| relation.metadata.is_empty()) {
         return Ok(());
     }
-    finished(query.visit(&mut Hider {
-        relations,
-        windowed: Vec::new(),
-    }))
+    finished(query.visit(&mut Hider { relations, windowed: Vec::new() }))
 }
 
 struct Hider<'a> {
@@ -71,34 +65,22 @@ impl<'a> Hider<'a> {
             .into_iter()
             .chain(table.joins.iter_mut().map(|join| &mut join.relation))
         {
-            if let TableFactor::NestedJoin {
-                table_with_joins, ..
-            } = factor
-            {
+            if let TableFactor::NestedJoin { table_with_joins, .. } = factor {
                 self.collect(table_with_joins, found);
                 continue;
             }
             let relation = relation_under(factor).filter(|index| !self.windowed.contains(index));
-            self.windowed
-                .extend(relation.filter(|_| WindowCall::of(factor).is_some()));
+            self.windowed.extend(relation.filter(|_| WindowCall::of(factor).is_some()));
             let metadata = relation.map_or(&[][..], |index| &self.relations[index].metadata);
-            found
-                .tables
-                .push((alias_of(factor).map(|alias| alias.name.clone()), metadata));
+            found.tables.push((alias_of(factor).map(|alias| alias.name.clone()), metadata));
         }
     }
 
     fn hide(&mut self, select: &mut ast::Select) -> Result<()> {
         let mut found = Tables::default();
-        select
-            .from
-            .iter_mut()
-            .for_each(|table| self.collect(table, &mut found));
-        let showing: Vec<_> = found
-            .tables
-            .iter()
-            .filter(|(_, metadata)| !metadata.is_empty())
-            .collect();
+        select.from.iter_mut().for_each(|table| self.collect(table, &mut found));
+        let showing: Vec<_> =
+            found.tables.iter().filter(|(_, metadata)| !metadata.is_empty()).collect();
         let mut items = Vec::new();
         for mut item in std::mem::take(&mut select.projection) {
             match (&mut item, &showing[..]) {
@@ -109,11 +91,8 @@ impl<'a> Hider<'a> {
                     ),
                     _,
                 ) => {
-                    let name = table
-                        .0
-                        .last()
-                        .and_then(|part| part.as_ident())
-                        .map(|name| &name.value);
+                    let name =
+                        table.0.last().and_then(|part| part.as_ident()).map(|name| &name.value);
                     let named = showing
                         .iter()
                         .find(|(alias, _)| alias.as_ref().map(|alias| &alias.value) == name);
@@ -162,11 +141,7 @@ fn exclude(options: &mut WildcardAdditionalOptions, metadata: &[&str]) {
         Some(ExcludeSelectItem::Multiple(names)) => names,
         None => Vec::new(),
     };
-    names.extend(
-        metadata
-            .iter()
-            .map(|name| ObjectName::from(vec![Ident::new(*name)])),
-    );
+    names.extend(metadata.iter().map(|name| ObjectName::from(vec![Ident::new(*name)])));
     options.opt_exclude = (!names.is_empty()).then_some(ExcludeSelectItem::Multiple(names));
 }
 

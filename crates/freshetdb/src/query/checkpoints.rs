@@ -45,10 +45,7 @@ fn key(record: &QueryRecord) -> String {
 
 fn points(engine: &Engine, record: &QueryRecord) -> Result<Vec<Point>> {
     let key = key(record);
-    engine
-        .store
-        .record(&key)
-        .map_or(Ok(Vec::new()), |bytes| catalog::decode(&key, &bytes))
+    engine.store.record(&key).map_or(Ok(Vec::new()), |bytes| catalog::decode(&key, &bytes))
 }
 
 /// Keeps the input from `progress` on out of the reach of `retention_period`.
@@ -71,10 +68,7 @@ impl Checkpoints {
         commit.journal_drop(record.id);
         commit.put(
             key(record),
-            catalog::encode(&[Point {
-                progress: progress.clone(),
-                stored: None,
-            }])?,
+            catalog::encode(&[Point { progress: progress.clone(), stored: None }])?,
         );
         hold(record, &progress, commit);
         Ok(progress)
@@ -94,11 +88,8 @@ impl Checkpoints {
         let Some(Point { progress, stored }) = points(engine, record)?.into_iter().next() else {
             return Ok(());
         };
-        let last_step = engine
-            .store
-            .journal(record.id)
-            .pop()
-            .filter(|(step, _)| *step > progress.step);
+        let last_step =
+            engine.store.journal(record.id).pop().filter(|(step, _)| *step > progress.step);
         live.progress = Some(last_step.map_or(Ok(progress), |(_, bytes)| {
             StepRecord::decode(&bytes).map(|step| step.after)
         })?);
@@ -150,15 +141,7 @@ impl Checkpoints {
                 executor.replay(StepRecord::decode(&bytes)?, &topics)?;
             }
         }
-        Ok((
-            Self {
-                record,
-                points,
-                files,
-                is_stateful: flow.is_stateful(),
-            },
-            executor,
-        ))
+        Ok((Self { record, points, files, is_stateful: flow.is_stateful() }, executor))
     }
 
     /// The step of the newest checkpoint.
@@ -174,11 +157,7 @@ impl Checkpoints {
     /// Whether only the older checkpoint keeps `retention_period` from removing some input. Storing
     /// the same state once more then lets that input go.
     fn delays_retention(&self, engine: &Engine) -> bool {
-        let sources = self.points[0]
-            .progress
-            .sources
-            .iter()
-            .zip(&self.held().sources);
+        let sources = self.points[0].progress.sources.iter().zip(&self.held().sources);
         let mut behind = sources.filter(|(newest, held)| newest.offsets != held.offsets);
         behind.any(|(source, _)| {
             engine
@@ -190,12 +169,7 @@ impl Checkpoints {
 
     /// The position from which recovery may have to read. Without state it replays no input.
     fn held(&self) -> &Progress {
-        &self.points[if self.is_stateful {
-            self.points.len() - 1
-        } else {
-            0
-        }]
-        .progress
+        &self.points[if self.is_stateful { self.points.len() - 1 } else { 0 }].progress
     }
 
     /// Stores a checkpoint, and lets go of what the one before last needed. All steps up to the
@@ -207,11 +181,7 @@ impl Checkpoints {
         state_bytes: u64,
     ) -> Result<i64> {
         let (progress, at) = (snapshot.progress.clone(), engine.clock.now());
-        let stored = Some(Stored {
-            checkpoint: self.files.write(snapshot)?,
-            at,
-            state_bytes,
-        });
+        let stored = Some(Stored { checkpoint: self.files.write(snapshot)?, at, state_bytes });
         let points = [Point { progress, stored }]
             .into_iter()
             .chain(self.points.iter().cloned())
@@ -221,20 +191,16 @@ impl Checkpoints {
 
         let mut commit = Commit::default();
         commit.put(key(&self.record), catalog::encode(&self.points)?);
-        commit.journal_trim(
-            self.record.id,
-            self.points[self.points.len() - 1].progress.step + 1,
-        );
+        commit.journal_trim(self.record.id, self.points[self.points.len() - 1].progress.step + 1);
         hold(&self.record, self.held(), &mut commit);
         if let Err(error) = engine.store.commit(commit).wait() {
             self.points = before;
             return Err(error.into());
         }
-        if let Err(error) = self.files.sweep(
-            self.points
-                .iter()
-                .filter_map(|point| Some(&point.stored.as_ref()?.checkpoint)),
-        ) {
+        if let Err(error) = self
+            .files
+            .sweep(self.points.iter().filter_map(|point| Some(&point.stored.as_ref()?.checkpoint)))
+        {
             tracing::warn!(
                 query = self.record.name,
                 "old checkpoints stay until the next one: {error}"

@@ -45,9 +45,7 @@ pub(crate) async fn create(
     let mut planner = Planner::streaming(engine, &state, query_options.time, BTreeMap::new());
     let flow = planner.body(&body)?;
     // A `$name` that no INSERT uses reads nothing.
-    planner
-        .inputs
-        .retain(|topic, _| flow.inputs().contains(topic));
+    planner.inputs.retain(|topic, _| flow.inputs().contains(topic));
     let mut record = QueryRecord {
         id: engine.store.new_id(),
         name: name.text.clone(),
@@ -57,11 +55,7 @@ pub(crate) async fn create(
         options: query_options,
         uses: planner.uses,
         inputs: planner.inputs,
-        outputs: flow
-            .initial_frontiers()
-            .into_iter()
-            .map(|(topic, _)| topic)
-            .collect(),
+        outputs: flow.initial_frontiers().into_iter().map(|(topic, _)| topic).collect(),
         rejected_topic: engine.store.new_id(),
         executions: Vec::new(),
     };
@@ -69,25 +63,15 @@ pub(crate) async fn create(
 
     let mut commit = Commit::default();
     commit.create_topic(record.rejected_topic, rejected::spec(record.id)?);
-    let mut live = Live {
-        plan: Some(flow.to_string().into()),
-        ..Live::default()
-    };
-    let notices = prepare(
-        engine,
-        &mut record,
-        Some((&flow, Counters::default())),
-        &mut commit,
-        &mut live,
-    )?;
+    let mut live = Live { plan: Some(flow.to_string().into()), ..Live::default() };
+    let notices =
+        prepare(engine, &mut record, Some((&flow, Counters::default())), &mut commit, &mut live)?;
     let query = engine.queries.add(record, live);
     if let Err(error) = engine.store.commit(commit).await {
         engine.queries.remove(&name.text);
         return Err(error.into());
     }
-    notices
-        .iter()
-        .for_each(|notice| session.reporter.notice(notice));
+    notices.iter().for_each(|notice| session.reporter.notice(notice));
     Ok(launch(engine, &query, Some(flow)).then_some(query))
 }
 
@@ -105,10 +89,7 @@ fn check_outputs(engine: &Engine, name: &Name, record: &QueryRecord) -> Result<(
     for topic in engine.store.snapshot(&record.outputs)?.1 {
         let written = &topic.spec().name;
         if topic.spec().sealed {
-            return Err(freshetdb_store::Error::TopicSealed {
-                topic: written.clone(),
-            }
-            .into());
+            return Err(freshetdb_store::Error::TopicSealed { topic: written.clone() }.into());
         }
         let reader = upstream
             .iter()
@@ -216,14 +197,9 @@ pub(crate) async fn alter(
         return Ok(None);
     }
     if names_start {
-        record
-            .inputs
-            .values_mut()
-            .for_each(|input| input.read_from = None);
+        record.inputs.values_mut().for_each(|input| input.read_from = None);
     }
-    let flow = (names_start || !has_started)
-        .then(|| record.plan(engine))
-        .transpose()?;
+    let flow = (names_start || !has_started).then(|| record.plan(engine)).transpose()?;
 
     halt(&query).await;
     let (mut commit, mut live) = (Commit::default(), query.live());
@@ -234,9 +210,7 @@ pub(crate) async fn alter(
         Ok::<_, Error>(notices)
     };
     match changed.await {
-        Ok(notices) => notices
-            .iter()
-            .for_each(|notice| session.reporter.notice(notice)),
+        Ok(notices) => notices.iter().for_each(|notice| session.reporter.notice(notice)),
         Err(error) => {
             launch(engine, &query, None);
             return Err(error);
@@ -285,7 +259,5 @@ pub(crate) fn explain(engine: &Arc<Engine>, name: &Name) -> Result<RecordBatch> 
         .plan(engine)
         .map_err(|error| error.within(format!("streaming query `{name}`"), name.span))?
         .to_string();
-    Columns::of(&plan.lines().collect::<Vec<_>>())
-        .text("plan", |line| (*line).to_owned())
-        .finish()
+    Columns::of(&plan.lines().collect::<Vec<_>>()).text("plan", |line| (*line).to_owned()).finish()
 }

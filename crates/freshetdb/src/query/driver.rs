@@ -23,12 +23,7 @@ pub(super) async fn drive(
 ) {
     let mut wait = FIRST_WAIT;
     loop {
-        let step_before = query
-            .live
-            .borrow()
-            .progress
-            .as_ref()
-            .map(|progress| progress.step);
+        let step_before = query.live.borrow().progress.as_ref().map(|progress| progress.step);
         // A task of its own, so that a panic in planning suspends the query like any failure.
         let attempt = engine.runtime.spawn(Execution::run(
             Arc::clone(&engine),
@@ -40,14 +35,7 @@ pub(super) async fn drive(
             return;
         };
 
-        if query
-            .live
-            .borrow()
-            .progress
-            .as_ref()
-            .map(|progress| progress.step)
-            != step_before
-        {
+        if query.live.borrow().progress.as_ref().map(|progress| progress.step) != step_before {
             wait = FIRST_WAIT;
         }
         let name = query.record().name.clone();

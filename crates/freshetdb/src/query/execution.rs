@@ -46,10 +46,7 @@ impl Execution {
         let (shared, stored) = (Arc::clone(&engine), Arc::clone(&record));
         let recovery = engine.compute(move || {
             let flow = Arc::new(flow.map_or_else(|| stored.plan(&shared), Ok)?);
-            Ok((
-                flow.to_string(),
-                Checkpoints::recover(&shared, stored, flow)?,
-            ))
+            Ok((flow.to_string(), Checkpoints::recover(&shared, stored, flow)?))
         });
         let (plan, (checkpoints, executor)) = recovery.await?;
         query.update(|live| live.plan = Some(plan.into()));
@@ -80,9 +77,7 @@ impl Execution {
     ) -> Result<()> {
         while !*stop.borrow() {
             let step;
-            (stepper, step) = stepper
-                .step(&self.engine, self.record.options.on_error)
-                .await?;
+            (stepper, step) = stepper.step(&self.engine, self.record.options.on_error).await?;
             let more = step.more;
             self.committed().await?;
             self.commit(step, &stepper.executor);
@@ -110,10 +105,8 @@ impl Execution {
     ) -> Result<()> {
         let query = Arc::clone(&self.query);
         loop {
-            let (checkpoints, clock) = (
-                Arc::clone(&self.checkpoints),
-                Arc::clone(&self.engine.clock),
-            );
+            let (checkpoints, clock) =
+                (Arc::clone(&self.checkpoints), Arc::clone(&self.engine.clock));
             let (step, due_at, engine) = (
                 stepper.executor.progress().step,
                 self.checkpoint_due_at(),
@@ -155,10 +148,8 @@ impl Execution {
     /// Starts committing a step. What users see of the query changes once that is durable.
     fn commit(&mut self, step: Step, executor: &Executor) {
         let (progress, through) = (executor.progress().clone(), step.through);
-        let (state_bytes, time) = (
-            executor.state_bytes() as u64,
-            executor.time_status(self.engine.clock.now()),
-        );
+        let (state_bytes, time) =
+            (executor.state_bytes() as u64, executor.time_status(self.engine.clock.now()));
         let publish = move |live: &mut Live| {
             if matches!(live.status, Status::Starting | Status::Suspended) {
                 (live.status, live.failure, live.suspended_until) = (Status::Running, None, None);
@@ -171,16 +162,10 @@ impl Execution {
         }
         let committed = std::mem::replace(
             &mut self.frontiers,
-            step.outputs
-                .iter()
-                .map(|output| output.frontier.clone())
-                .collect(),
+            step.outputs.iter().map(|output| output.frontier.clone()).collect(),
         );
-        let (engine, query, record) = (
-            Arc::clone(&self.engine),
-            Arc::clone(&self.query),
-            Arc::clone(&self.record),
-        );
+        let (engine, query, record) =
+            (Arc::clone(&self.engine), Arc::clone(&self.query), Arc::clone(&self.record));
         self.committing = Some(self.engine.runtime.spawn(async move {
             let commit = step_commit(&engine, &record, step, &committed).await?;
             engine.store.commit(commit).await?;
@@ -240,15 +225,7 @@ async fn step_commit(
     let mut commit = Commit::default();
     let mut writes: Vec<(TopicId, Vec<Rows>)> = Vec::new();
     let mut frontiers = Vec::new();
-    for (
-        index,
-        SinkOutput {
-            target,
-            rows,
-            frontier,
-        },
-    ) in step.outputs.into_iter().enumerate()
-    {
+    for (index, SinkOutput { target, rows, frontier }) in step.outputs.into_iter().enumerate() {
         if let Target::Topic { id, .. } = target {
             writes.push((id, rows));
             frontiers.extend((committed.get(index) != Some(&frontier)).then_some((id, frontier)));

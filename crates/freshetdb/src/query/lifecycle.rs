@@ -50,10 +50,7 @@ pub(super) async fn halt(query: &Query) {
     query.update(|live| live.status = Status::Stopping);
     stop.send_replace(true);
     if let Err(error) = task.await {
-        tracing::error!(
-            query = query.record().name,
-            "the query's task failed: {error}"
-        );
+        tracing::error!(query = query.record().name, "the query's task failed: {error}");
     }
 }
 
@@ -79,18 +76,14 @@ pub(crate) async fn resume_all(engine: &Arc<Engine>) -> Result<()> {
             .list_blobs(Checkpointer::FOLDER)?
             .into_iter()
             .filter(|path| !owners.iter().any(|owner| path.starts_with(owner)));
-        Ok(orphans
-            .into_iter()
-            .try_for_each(|path| store.delete_blob(&path))?)
+        Ok(orphans.into_iter().try_for_each(|path| store.delete_blob(&path))?)
     };
     if let Err(error) = engine.blocking(sweep).await {
         tracing::warn!("cannot remove the checkpoints of dropped queries: {error}");
     }
     queries.retain(|query| launch(engine, query, None));
-    let _ = tokio::time::timeout(
-        RECOVERY_WAIT,
-        join_all(queries.iter().map(|query| query.started())),
-    )
-    .await;
+    let _ =
+        tokio::time::timeout(RECOVERY_WAIT, join_all(queries.iter().map(|query| query.started())))
+            .await;
     Ok(())
 }

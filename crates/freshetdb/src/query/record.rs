@@ -66,14 +66,8 @@ impl Default for QueryOptions {
 }
 
 impl QueryOptions {
-    const KEYS: [&str; 6] = [
-        "run",
-        "resource_pool",
-        "read_from",
-        "checkpoint_interval",
-        "on_error",
-        "force",
-    ];
+    const KEYS: [&str; 6] =
+        ["run", "resource_pool", "read_from", "checkpoint_interval", "on_error", "force"];
 
     /// Applies a statement's options. Returns the value of `FORCE`, which is not stored.
     pub(super) fn apply(&mut self, state: &SessionState, mut options: Options) -> Result<bool> {
@@ -107,13 +101,8 @@ impl QueryOptions {
                 [policy.choice(&["suspend", "quarantine"])?];
         }
         self.time = TimeSettings::take(&mut options)?.or(self.time);
-        let force = options
-            .take("force")
-            .map_or(Ok(false), |force| force.boolean())?;
-        options.finish(
-            "a streaming query",
-            &[&Self::KEYS[..], &TimeSettings::KEYS].concat(),
-        )?;
+        let force = options.take("force").map_or(Ok(false), |force| force.boolean())?;
+        options.finish("a streaming query", &[&Self::KEYS[..], &TimeSettings::KEYS].concat())?;
         Ok(force)
     }
 }
@@ -159,27 +148,17 @@ impl QueryRecord {
 
     /// The statement that makes a query like this one.
     pub(crate) fn definition(&self) -> String {
-        let QueryOptions {
-            run,
-            resource_pool,
-            read_from,
-            checkpoint_interval,
-            on_error,
-            time,
-        } = &self.options;
+        let QueryOptions { run, resource_pool, read_from, checkpoint_interval, on_error, time } =
+            &self.options;
         let mut options = vec![
             format!("run = {}", run.to_string().to_uppercase()),
             format!("resource_pool = {}", catalog::quote_text(resource_pool)),
             format!("read_from = {read_from}"),
-            format!(
-                "checkpoint_interval = '{}'",
-                iso_duration(*checkpoint_interval)
-            ),
+            format!("checkpoint_interval = '{}'", iso_duration(*checkpoint_interval)),
             format!("on_error = {}", format!("{on_error:?}").to_uppercase()),
         ];
         options.extend(
-            time.given()
-                .map(|(key, duration)| format!("{key} = '{}'", iso_duration(duration))),
+            time.given().map(|(key, duration)| format!("{key} = '{}'", iso_duration(duration))),
         );
         format!(
             "CREATE STREAMING QUERY {} WITH ({}) AS DO BEGIN\n{}\nEND DO",

@@ -57,21 +57,14 @@ pub(crate) struct Live {
 
 impl Live {
     pub(crate) fn counters(&self) -> Counters {
-        self.progress
-            .as_ref()
-            .map(|progress| progress.counters)
-            .unwrap_or_default()
+        self.progress.as_ref().map(|progress| progress.counters).unwrap_or_default()
     }
 
     /// The rows that are stored but not yet read.
     pub(crate) fn lag(&self, engine: &Engine) -> Option<u64> {
         let lag = |source: &freshetdb_dataflow::SourceProgress| {
             let ends = engine.store.topic(source.topic)?.end_offsets();
-            Some(
-                ends.iter()
-                    .sum::<u64>()
-                    .saturating_sub(source.offsets.iter().sum()),
-            )
+            Some(ends.iter().sum::<u64>().saturating_sub(source.offsets.iter().sum()))
         };
         self.progress.as_ref()?.sources.iter().map(lag).sum()
     }
@@ -112,11 +105,7 @@ impl Query {
 
     /// Waits until the query is past `STARTING`.
     pub(crate) async fn started(&self) {
-        let _ = self
-            .live
-            .subscribe()
-            .wait_for(|live| live.status != Status::Starting)
-            .await;
+        let _ = self.live.subscribe().wait_for(|live| live.status != Status::Starting).await;
     }
 }
 
@@ -134,8 +123,7 @@ impl Registry {
     }
 
     pub(super) fn get(&self, name: &Name) -> Result<Arc<Query>> {
-        self.named(&name.text)
-            .ok_or_else(|| Error::not_found(ObjectKind::StreamingQuery, name))
+        self.named(&name.text).ok_or_else(|| Error::not_found(ObjectKind::StreamingQuery, name))
     }
 
     pub(super) fn add(&self, record: QueryRecord, live: Live) -> Arc<Query> {
@@ -156,19 +144,13 @@ impl Registry {
 
     /// Tells all who wait for a query that the database has gone.
     pub(crate) fn abandon(&self) {
-        self.all()
-            .iter()
-            .for_each(|query| query.update(|live| live.status = Status::Stopped));
+        self.all().iter().for_each(|query| query.update(|live| live.status = Status::Stopped));
     }
 
     /// The queries that feed any of `topics`, directly or not, each after those that feed it.
     pub(super) fn upstream_of(&self, topics: impl IntoIterator<Item = TopicId>) -> Vec<Arc<Query>> {
         let mut found = Vec::new();
-        collect_upstream(
-            &mut self.all(),
-            &topics.into_iter().collect::<Vec<_>>(),
-            &mut found,
-        );
+        collect_upstream(&mut self.all(), &topics.into_iter().collect::<Vec<_>>(), &mut found);
         found
     }
 }
@@ -178,13 +160,10 @@ fn collect_upstream(
     topics: &[TopicId],
     found: &mut Vec<Arc<Query>>,
 ) {
-    while let Some(index) = unvisited.iter().position(|query| {
-        query
-            .record()
-            .outputs
-            .iter()
-            .any(|topic| topics.contains(topic))
-    }) {
+    while let Some(index) = unvisited
+        .iter()
+        .position(|query| query.record().outputs.iter().any(|topic| topics.contains(topic)))
+    {
         let query = unvisited.remove(index);
         collect_upstream(
             unvisited,

@@ -27,9 +27,7 @@ pub(crate) fn plan_select(
     let reads = stream_tables(plan)?;
     let mut starts = HashMap::new();
     for table in &reads {
-        let start = starts
-            .entry(table.read.topic)
-            .or_insert_with(|| table.start.clone());
+        let start = starts.entry(table.read.topic).or_insert_with(|| table.start.clone());
         if *start != table.start {
             return Err(Error::sql(
                 format!(
@@ -43,56 +41,37 @@ pub(crate) fn plan_select(
     let flow = Arc::new(lower(
         state,
         &reads,
-        vec![Output {
-            plan: plan.clone(),
-            target: Target::Caller,
-        }],
+        vec![Output { plan: plan.clone(), target: Target::Caller }],
     )?);
     let start = Progress::starting_at(
-        flow.inputs()
-            .into_iter()
-            .filter_map(|topic| starts.remove_entry(&topic)),
+        flow.inputs().into_iter().filter_map(|topic| starts.remove_entry(&topic)),
     );
 
     let (engine, schema) = (Arc::clone(engine), Arc::clone(plan.schema().inner()));
-    let label = flow
-        .to_string()
-        .lines()
-        .skip(1)
-        .map(str::trim)
-        .collect::<Vec<_>>()
-        .join(" <- ");
-    let unbounded = Boundedness::Unbounded {
-        requires_infinite_memory: false,
-    };
-    Ok(SourceExec::new(
-        "StreamExec",
-        label,
-        Arc::clone(&schema),
-        unbounded,
-        move |context| {
-            let executor = Executor::try_new(
-                "SELECT",
-                Arc::clone(&flow),
-                engine.environment.clone(),
-                start.clone().into(),
-            );
-            let follower = executor.map_err(Error::from).map(|executor| Follower {
-                stepper: Stepper::new(&engine, executor),
-                engine: Arc::clone(&engine),
-                reporter: context.session_config().get_extension().unwrap_or_default(),
-                schema: Arc::clone(&schema),
-                more: true,
-            });
-            let steps = stream::try_unfold(follower, |follower| async {
-                follower?
-                    .next()
-                    .await
-                    .map(|next| next.map(|(batches, follower)| (batches, Ok(follower))))
-            });
-            steps.map_ok(stream::iter).try_flatten().boxed()
-        },
-    ))
+    let label = flow.to_string().lines().skip(1).map(str::trim).collect::<Vec<_>>().join(" <- ");
+    let unbounded = Boundedness::Unbounded { requires_infinite_memory: false };
+    Ok(SourceExec::new("StreamExec", label, Arc::clone(&schema), unbounded, move |context| {
+        let executor = Executor::try_new(
+            "SELECT",
+            Arc::clone(&flow),
+            engine.environment.clone(),
+            start.clone().into(),
+        );
+        let follower = executor.map_err(Error::from).map(|executor| Follower {
+            stepper: Stepper::new(&engine, executor),
+            engine: Arc::clone(&engine),
+            reporter: context.session_config().get_extension().unwrap_or_default(),
+            schema: Arc::clone(&schema),
+            more: true,
+        });
+        let steps = stream::try_unfold(follower, |follower| async {
+            follower?
+                .next()
+                .await
+                .map(|next| next.map(|(batches, follower)| (batches, Ok(follower))))
+        });
+        steps.map_ok(stream::iter).try_flatten().boxed()
+    }))
 }
 
 struct Follower {
@@ -123,18 +102,14 @@ impl Follower {
                 last.row, last.message
             ));
         }
-        let batches = step
-            .outputs
-            .into_iter()
-            .flat_map(|output| output.rows)
-            .map(|rows| {
-                let options = RecordBatchOptions::new().with_row_count(Some(rows.batch.num_rows()));
-                Ok(RecordBatch::try_new_with_options(
-                    Arc::clone(&self.schema),
-                    rows.batch.columns().to_vec(),
-                    &options,
-                )?)
-            });
+        let batches = step.outputs.into_iter().flat_map(|output| output.rows).map(|rows| {
+            let options = RecordBatchOptions::new().with_row_count(Some(rows.batch.num_rows()));
+            Ok(RecordBatch::try_new_with_options(
+                Arc::clone(&self.schema),
+                rows.batch.columns().to_vec(),
+                &options,
+            )?)
+        });
         Ok(Some((batches.collect(), self)))
     }
 }

@@ -18,18 +18,11 @@ pub(super) struct Stepper {
 
 impl Stepper {
     pub(super) fn new(engine: &Engine, executor: Executor) -> Self {
-        let inputs: Arc<[_]> = executor
-            .progress()
-            .sources
-            .iter()
-            .map(|source| source.topic)
-            .collect();
+        let inputs: Arc<[_]> =
+            executor.progress().sources.iter().map(|source| source.topic).collect();
         Self {
             executor: Box::new(executor),
-            changes: inputs
-                .iter()
-                .map(|&topic| engine.store.watch(topic))
-                .collect(),
+            changes: inputs.iter().map(|&topic| engine.store.watch(topic)).collect(),
             inputs,
         }
     }
@@ -42,13 +35,9 @@ impl Stepper {
     ) -> Result<(Self, Step)> {
         let shared = Arc::clone(engine);
         let step = engine.compute(move || {
-            self.changes
-                .iter_mut()
-                .for_each(watch::Receiver::mark_unchanged);
+            self.changes.iter_mut().for_each(watch::Receiver::mark_unchanged);
             let (sequence, topics) = shared.store.snapshot(&self.inputs)?;
-            let step = self
-                .executor
-                .step(sequence, &topics, shared.clock.now(), on_error)?;
+            let step = self.executor.step(sequence, &topics, shared.clock.now(), on_error)?;
             Ok((self, step))
         });
         step.await
@@ -61,9 +50,7 @@ impl Stepper {
         }
         // A closed channel means that its topic or the database has gone, which a step reports.
         let _ = futures::future::select_all(
-            self.changes
-                .iter_mut()
-                .map(|changes| changes.changed().boxed()),
+            self.changes.iter_mut().map(|changes| changes.changed().boxed()),
         )
         .await;
     }

@@ -15,9 +15,7 @@ pub(crate) async fn wait_for(
 ) -> Result<()> {
     let engine = &session.engine;
     let query = engine.queries.get(name)?;
-    let mut chain = engine
-        .queries
-        .upstream_of(query.record().inputs.keys().copied());
+    let mut chain = engine.queries.upstream_of(query.record().inputs.keys().copied());
     chain.push(Arc::clone(&query));
 
     // Each query in turn takes in all that is committed, which by then includes its feeders' output.
@@ -30,10 +28,7 @@ pub(crate) async fn wait_for(
     let limit = timeout.unwrap_or(Duration::MAX);
     let (clock, deadline) = (
         Arc::clone(&engine.clock),
-        engine
-            .clock
-            .now()
-            .saturating_add(limit.as_nanos().min(i64::MAX as u128) as i64),
+        engine.clock.now().saturating_add(limit.as_nanos().min(i64::MAX as u128) as i64),
     );
     let expired = async {
         if timeout.is_some() {
@@ -59,10 +54,7 @@ async fn catch_up(session: &Session, query: &Query, sequence: u64) -> Result<()>
     loop {
         let live = changes.borrow_and_update().clone();
         if let Some(cause) = halted(&live) {
-            return Err(Error::NotRunning {
-                query: query.record().name.clone(),
-                cause,
-            });
+            return Err(Error::NotRunning { query: query.record().name.clone(), cause });
         }
         if live.status == Status::Running && live.through >= sequence {
             return Ok(());
@@ -81,10 +73,9 @@ async fn catch_up(session: &Session, query: &Query, sequence: u64) -> Result<()>
 /// Why the query will not catch up by itself. `STOPPING` may be part of a restart.
 fn halted(live: &Live) -> Option<String> {
     match live.status {
-        Status::Suspended => Some(format!(
-            "is suspended: {}",
-            live.failure.as_deref().unwrap_or_default()
-        )),
+        Status::Suspended => {
+            Some(format!("is suspended: {}", live.failure.as_deref().unwrap_or_default()))
+        }
         Status::Stopped => Some("is stopped".to_owned()),
         Status::Created => Some("has not been started".to_owned()),
         Status::Creating | Status::Starting | Status::Running | Status::Stopping => None,
@@ -96,29 +87,15 @@ fn report(session: &Session, query: &Query) {
     let (name, live) = (query.record().name.clone(), query.live());
     let counters = live.counters();
     query.update(|live| live.reported = counters);
-    let notice = |message: &str| {
-        session
-            .reporter
-            .notice(format!("streaming query `{name}`: {message}"))
-    };
+    let notice =
+        |message: &str| session.reporter.notice(format!("streaming query `{name}`: {message}"));
     for (now, before, what) in [
         (counters.late_rows, live.reported.late_rows, "late"),
-        (
-            counters.rejected_rows,
-            live.reported.rejected_rows,
-            "quarantined",
-        ),
+        (counters.rejected_rows, live.reported.rejected_rows, "quarantined"),
     ] {
         if now > before {
-            notice(&format!(
-                "{} row(s) were {what}; see `.sys/rejected_rows`",
-                now - before
-            ));
+            notice(&format!("{} row(s) were {what}; see `.sys/rejected_rows`", now - before));
         }
     }
-    live.time
-        .skewed_rows
-        .iter()
-        .chain(&live.time.open_windows)
-        .for_each(|message| notice(message));
+    live.time.skewed_rows.iter().chain(&live.time.open_windows).for_each(|message| notice(message));
 }

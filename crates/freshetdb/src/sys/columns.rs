@@ -17,10 +17,7 @@ pub(crate) struct Columns<'a, T> {
 
 impl<'a, T> Columns<'a, T> {
     pub(crate) fn of(rows: &'a [T]) -> Self {
-        Self {
-            rows,
-            columns: Vec::new(),
-        }
+        Self { rows, columns: Vec::new() }
     }
 
     pub(crate) fn add<A, V>(
@@ -31,11 +28,7 @@ impl<'a, T> Columns<'a, T> {
     where
         A: Array + FromIterator<Option<V>> + 'static,
     {
-        self.columns.push((
-            name,
-            Arc::new(self.rows.iter().map(value).collect::<A>()),
-            true,
-        ));
+        self.columns.push((name, Arc::new(self.rows.iter().map(value).collect::<A>()), true));
         self
     }
 

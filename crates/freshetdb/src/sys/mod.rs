@@ -70,11 +70,7 @@ impl TableProvider for SystemTable {
         _limit: Option<usize>,
     ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
         let rows = (self.rows)(upgrade(&self.engine)?.as_ref())?;
-        Ok(MemorySourceConfig::try_new_exec(
-            &[vec![rows]],
-            self.schema(),
-            projection.cloned(),
-        )?)
+        Ok(MemorySourceConfig::try_new_exec(&[vec![rows]], self.schema(), projection.cloned())?)
     }
 }
 
@@ -85,25 +81,15 @@ fn topic_rows(engine: &Engine) -> Result<RecordBatch> {
     };
     Columns::of(&catalog::topics(engine))
         .text("Path", |topic| topic.spec().name.clone())
-        .text("Kind", |topic| {
-            if topic.spec().raw { "raw" } else { "typed" }.to_owned()
-        })
+        .text("Kind", |topic| if topic.spec().raw { "raw" } else { "typed" }.to_owned())
         .count("Partitions", |topic| u64::from(topic.spec().partitions))
         .text("Key", key)
         .flag("Sealed", |topic| topic.spec().sealed)
-        .count("Rows", |topic| {
-            total(topic.end_offsets()) - total(topic.start_offsets())
-        })
+        .count("Rows", |topic| total(topic.end_offsets()) - total(topic.start_offsets()))
         .count("RemovedRows", |topic| total(topic.start_offsets()))
         .count("StoredBytes", |topic| topic.stored_bytes())
-        .text("RetentionPeriod", |topic| {
-            topic.spec().retention_period.map(topic::iso_duration)
-        })
-        .count("RetentionStorageMb", |topic| {
-            topic.spec().retention_bytes.map(|bytes| bytes >> 20)
-        })
-        .text("Watermark", |topic| {
-            topic::watermark_text(topic.spec()).map(str::to_owned)
-        })
+        .text("RetentionPeriod", |topic| topic.spec().retention_period.map(topic::iso_duration))
+        .count("RetentionStorageMb", |topic| topic.spec().retention_bytes.map(|bytes| bytes >> 20))
+        .text("Watermark", |topic| topic::watermark_text(topic.spec()).map(str::to_owned))
         .finish()
 }

@@ -20,23 +20,13 @@ pub(super) fn rows(engine: &Engine) -> Result<RecordBatch> {
         .queries
         .all()
         .iter()
-        .map(|query| Row {
-            record: query.record(),
-            live: query.live(),
-        })
+        .map(|query| Row { record: query.record(), live: query.live() })
         .collect();
     let is_executing = |row: &Row| {
-        !matches!(
-            row.live.status,
-            Status::Creating | Status::Created | Status::Stopped
-        )
+        !matches!(row.live.status, Status::Creating | Status::Created | Status::Stopped)
     };
     let previous = |row: &Row| {
-        let ids = row
-            .record
-            .executions
-            .iter()
-            .skip(usize::from(is_executing(row)));
+        let ids = row.record.executions.iter().skip(usize::from(is_executing(row)));
         json!(ids.map(u64::to_string).collect::<Vec<_>>()).to_string()
     };
     Columns::of(&rows)
@@ -52,9 +42,7 @@ pub(super) fn rows(engine: &Engine) -> Result<RecordBatch> {
         .text("Ast", |row| row.live.plan.as_deref().map(str::to_owned))
         .text("Text", |row| row.record.text.clone())
         .flag("Run", |row| row.record.options.run)
-        .text("ResourcePool", |row| {
-            row.record.options.resource_pool.clone()
-        })
+        .text("ResourcePool", |row| row.record.options.resource_pool.clone())
         .count("RetryCount", |row| row.live.retries)
         .time("LastFailAt", |row| row.live.last_fail_at)
         .time("SuspendedUntil", |row| row.live.suspended_until)
@@ -80,9 +68,7 @@ pub(super) fn rows(engine: &Engine) -> Result<RecordBatch> {
         })
         .count("StateBytes", |row| row.live.state_bytes)
         .time("LastCheckpointAt", |row| row.live.last_checkpoint_at)
-        .float("CpuSeconds", |row| {
-            row.live.counters().cpu_nanos as f64 / 1e9
-        })
+        .float("CpuSeconds", |row| row.live.counters().cpu_nanos as f64 / 1e9)
         .text("OpenWindows", |row| row.live.time.open_windows.clone())
         .text("Owner", |row| row.record.owner.clone())
         .finish()

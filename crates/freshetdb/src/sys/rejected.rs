@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{Int32Array, RecordBatch};
 use datafusion::catalog::TableProvider;
+use datafusion::datasource::empty::EmptyTable;
 use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, Union};
 use freshetdb_dataflow::{Decoding, REJECTED_BYTES, Reason, Rejection};
@@ -22,10 +23,7 @@ const LONGEST_TEXT: usize = 1 << 20;
 
 pub(crate) fn spec(owner: impl std::fmt::Display) -> Result<TopicSpec> {
     let spec = TopicSpec::typed(format!("{PREFIX}{owner}"), batch("", &[], 0)?.schema());
-    Ok(TopicSpec {
-        retention_bytes: Some(REJECTED_BYTES),
-        ..spec
-    })
+    Ok(TopicSpec { retention_bytes: Some(REJECTED_BYTES), ..spec })
 }
 
 /// The topic for the lines that `COPY` quarantines, which is made when it is first needed.
@@ -47,20 +45,13 @@ pub(crate) fn batch(query: &str, rejected: &[Rejection], at: i64) -> Result<Reco
     Columns::of(rejected)
         .text("Query", |_| query.to_owned())
         .text("Reason", |row| {
-            if row.reason == Reason::Late {
-                "LATE"
-            } else {
-                "QUARANTINED"
-            }
-            .to_owned()
+            if row.reason == Reason::Late { "LATE" } else { "QUARANTINED" }.to_owned()
         })
         .text("Message", |row| clip(&row.message))
         .text("Row", |row| clip(&row.row))
         .time("At", |_| at)
         .text("Topic", |row| Some(row.position.as_ref()?.topic.clone()))
-        .add::<Int32Array, _>("Partition", |row| {
-            Some(row.position.as_ref()?.partition as i32)
-        })
+        .add::<Int32Array, _>("Partition", |row| Some(row.position.as_ref()?.partition as i32))
         .count("Offset", |row| Some(row.position.as_ref()?.offset))
         .finish()
 }
@@ -69,23 +60,19 @@ pub(super) fn table(engine: &Arc<Engine>) -> Result<Arc<dyn TableProvider>> {
     let schema = batch("", &[], 0)?.schema();
     let mut topics = engine.store.topics();
     topics.retain(|topic| topic.spec().name.starts_with(PREFIX) && topic.end_offsets() != [0]);
-    let mut tables: Vec<Arc<dyn TableProvider>> = Vec::new();
-    for topic in &topics {
-        tables.push(Arc::new(
-            TopicTable::new(engine, topic, Decoding::Stored(Arc::clone(&schema)))
-                .without_metadata(),
-        ));
-    }
-    if tables.len() <= 1 {
-        return Ok(tables
-            .pop()
-            .unwrap_or_else(|| Arc::new(datafusion::datasource::empty::EmptyTable::new(schema))));
-    }
-    let scans = tables.into_iter().map(|table| {
-        LogicalPlanBuilder::scan("rejected", provider_as_source(table), None)?
-            .build()
-            .map(Arc::new)
+    let scan = |table: Arc<dyn TableProvider>| {
+        LogicalPlanBuilder::scan("rejected", provider_as_source(table), None)?.build()
+    };
+    let tables = topics.iter().map(|topic| {
+        TopicTable::new(engine, topic, Decoding::Stored(Arc::clone(&schema))).without_metadata()
     });
-    let union = Union::try_new_with_loose_types(scans.collect::<Result<_, _>>()?)?;
-    Ok(Arc::new(ViewTable::new(LogicalPlan::Union(union), None)))
+    let mut scans = tables.map(|table| scan(Arc::new(table))).collect::<Result<Vec<_>, _>>()?;
+    let plan = match scans.len() {
+        0 => scan(Arc::new(EmptyTable::new(schema)))?,
+        1 => scans.remove(0),
+        _ => LogicalPlan::Union(Union::try_new_with_loose_types(
+            scans.into_iter().map(Arc::new).collect(),
+        )?),
+    };
+    Ok(Arc::new(ViewTable::new(plan, None)))
 }

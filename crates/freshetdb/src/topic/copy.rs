@@ -56,10 +56,8 @@ pub(crate) async fn copy(
         engine.compute(move || Ok((name, bytes, chunk.decode()?)))
     };
     let chunks = futures::stream::poll_fn(move |context| chunks.poll_recv(context));
-    let mut decoded = chunks
-        .map_ok(decode)
-        .try_buffered(2 * engine.environment.scheduler.workers())
-        .boxed();
+    let mut decoded =
+        chunks.map_ok(decode).try_buffered(2 * engine.environment.scheduler.workers()).boxed();
 
     let mut load = Load::new(engine, &topic);
     let (mut rows, mut quarantined) = (0, 0);
@@ -74,26 +72,21 @@ pub(crate) async fn copy(
                 "{}; {outcome}. WITH (ON_ERROR = QUARANTINE) loads past bad lines",
                 bad.cause
             );
-            return Err(Error::BadRow {
-                place: format!("{name}, line {}", bad.line),
-                cause,
-            });
+            return Err(Error::BadRow { place: format!("{name}, line {}", bad.line), cause });
         }
         rows += loaded.batch.num_rows() as u64;
         quarantined += loaded.rejected.len();
         load = load.add(engine, &topic, &name, loaded).await?;
         if follow {
-            std::mem::replace(&mut load, Load::new(engine, &topic))
-                .commit(engine)
-                .await?;
+            std::mem::replace(&mut load, Load::new(engine, &topic)).commit(engine).await?;
         }
         session.reporter.progress(bytes, total, ProgressUnit::Bytes);
     }
     load.commit(engine).await?;
     if quarantined > 0 {
-        session.reporter.notice(format!(
-            "{quarantined} line(s) were quarantined; see `.sys/rejected_rows`"
-        ));
+        session
+            .reporter
+            .notice(format!("{quarantined} line(s) were quarantined; see `.sys/rejected_rows`"));
     }
     Ok(rows)
 }
@@ -141,38 +134,29 @@ fn inputs(
             }
         };
         let (mut file_options, mut unknown) = (FileOptions::new(format), options.clone());
-        for setting in options
-            .iter()
-            .filter(|setting| FileOptions::KEYS.contains(&setting.key.as_str()))
+        for setting in
+            options.iter().filter(|setting| FileOptions::KEYS.contains(&setting.key.as_str()))
         {
             file_options
                 .set(&setting.key, &setting.text()?)
                 .map_err(|error| Error::sql(error.to_string(), setting.span))?;
             unknown.take(&setting.key);
         }
-        unknown.finish(
-            "COPY",
-            &[&["format", "on_error", "follow"][..], FileOptions::KEYS].concat(),
-        )?;
+        unknown
+            .finish("COPY", &[&["format", "on_error", "follow"][..], FileOptions::KEYS].concat())?;
         Ok(file_options)
     };
     match source {
         CopySource::Stdin => {
             let options = file_options(Some(FileFormat::JsonLines), &"stdin")?;
             let unavailable = "there is no standard input to copy from: it holds the SQL, or an earlier COPY has read it";
-            let stdin = session
-                .stdin
-                .lock()
-                .take()
-                .ok_or_else(|| Error::sql(unavailable, target.span))?;
+            let stdin =
+                session.stdin.lock().take().ok_or_else(|| Error::sql(unavailable, target.span))?;
             Ok((vec![Input::Stdin(stdin, options)], None))
         }
         CopySource::Path(pattern) => {
             let paths = expand_paths(&pattern)?;
-            let total = paths
-                .iter()
-                .map(|path| path.metadata().ok().map(|file| file.len()))
-                .sum();
+            let total = paths.iter().map(|path| path.metadata().ok().map(|file| file.len())).sum();
             let input = |path: PathBuf| {
                 file_options(FileFormat::from_path(&path), &path.display())
                     .map(|options| Input::File(path, options))
@@ -204,11 +188,7 @@ fn read_in_background(
             };
             while let Some(chunk) = reader.next_chunk()? {
                 if sender
-                    .blocking_send(Ok((
-                        Arc::clone(&name),
-                        earlier + reader.bytes_read(),
-                        chunk,
-                    )))
+                    .blocking_send(Ok((Arc::clone(&name), earlier + reader.bytes_read(), chunk)))
                     .is_err()
                 {
                     return Ok(());
@@ -218,18 +198,15 @@ fn read_in_background(
         }
         Ok(())
     };
-    let thread = std::thread::Builder::new()
-        .name("freshet-copy".into())
-        .spawn(move || {
-            // A panic must not look like the end of the input, which would commit a part of it.
-            let outcome =
-                std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| read_all(&sender)));
-            if let Err(error) =
-                outcome.unwrap_or_else(|_| Err(Error::Runtime("the file reader panicked".into())))
-            {
-                let _ = sender.blocking_send(Err(error));
-            }
-        });
+    let thread = std::thread::Builder::new().name("freshet-copy".into()).spawn(move || {
+        // A panic must not look like the end of the input, which would commit a part of it.
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| read_all(&sender)));
+        if let Err(error) =
+            outcome.unwrap_or_else(|_| Err(Error::Runtime("the file reader panicked".into())))
+        {
+            let _ = sender.blocking_send(Err(error));
+        }
+    });
     thread.map_err(|error| Error::Runtime(format!("cannot start a thread: {error}")))?;
     Ok(receiver)
 }
@@ -242,10 +219,7 @@ struct Load {
 
 impl Load {
     fn new(engine: &Engine, topic: &Arc<Topic>) -> Self {
-        Self {
-            rows: Staging::new(engine, topic),
-            quarantined: None,
-        }
+        Self { rows: Staging::new(engine, topic), quarantined: None }
     }
 
     async fn add(

@@ -20,12 +20,7 @@ const WATERMARK: &str = "watermark";
 /// The property that holds the name of the column after `WATERMARK FOR`.
 const WATERMARK_COLUMN: &str = "watermark_column";
 
-const ALTERABLE: [&str; 4] = [
-    "partitions",
-    "retention_period",
-    "retention_storage_mb",
-    "sealed",
-];
+const ALTERABLE: [&str; 4] = ["partitions", "retention_period", "retention_storage_mb", "sealed"];
 
 pub(crate) async fn create(
     session: &Session,
@@ -40,8 +35,7 @@ pub(crate) async fn create(
         [] => TopicSpec::raw(&name.text),
         columns => TopicSpec::typed(&name.text, schema_of(&session.state(), columns)?),
     };
-    spec.properties
-        .insert("owner".to_owned(), crate::query::ROOT.to_owned());
+    spec.properties.insert("owner".to_owned(), crate::query::ROOT.to_owned());
     if let Some(key) = options.take("key") {
         spec.key = key
             .names()?
@@ -50,32 +44,19 @@ pub(crate) async fn create(
             .collect::<Result<_>>()?;
     }
     for (key, duration) in TimeSettings::take(&mut options)?.given() {
-        spec.properties
-            .insert(key.to_owned(), iso_duration(duration));
+        spec.properties.insert(key.to_owned(), iso_duration(duration));
     }
     set_options(&mut spec, &mut options)?;
-    options.finish(
-        "CREATE TOPIC",
-        &[&["key"], &ALTERABLE[..], &TimeSettings::KEYS].concat(),
-    )?;
+    options.finish("CREATE TOPIC", &[&["key"], &ALTERABLE[..], &TimeSettings::KEYS].concat())?;
 
     let id = engine.store.new_id();
     if let Some((column, expr)) = watermark {
-        let field = spec
-            .schema
-            .field(column_index(&spec, &column.value, column.span)?);
+        let field = spec.schema.field(column_index(&spec, &column.value, column.span)?);
         let decoding = Decoding::Stored(Arc::clone(&spec.schema));
         let planned = watermark_expr(&engine.state, &expr, &decoding)?;
-        if !planned
-            .column_refs()
-            .iter()
-            .any(|used| used.name == *field.name())
-        {
+        if !planned.column_refs().iter().any(|used| used.name == *field.name()) {
             return Err(Error::sql(
-                format!(
-                    "the watermark for {} must be computed from that column",
-                    column.value
-                ),
+                format!("the watermark for {} must be computed from that column", column.value),
                 expr.span(),
             ));
         }
@@ -89,10 +70,8 @@ pub(crate) async fn create(
         };
         check_watermark(&engine.state, &read)
             .map_err(|error| Error::sql(Error::from(error).to_string(), expr.span()))?;
-        spec.properties
-            .insert(WATERMARK_COLUMN.to_owned(), field.name().clone());
-        spec.properties
-            .insert(WATERMARK.to_owned(), expr.to_string());
+        spec.properties.insert(WATERMARK_COLUMN.to_owned(), field.name().clone());
+        spec.properties.insert(WATERMARK.to_owned(), expr.to_string());
     }
     if catalog::claim(engine, ObjectKind::Topic, name, if_not_exists)? {
         let mut commit = Commit::default();
@@ -154,10 +133,7 @@ fn set_options(spec: &mut TopicSpec, options: &mut Options) -> Result<()> {
 fn within(setting: &Setting, most: u64) -> Result<u64> {
     let value = Some(setting.integer()?).filter(|value| (1..=most).contains(value));
     value.ok_or_else(|| {
-        Error::sql(
-            format!("option {} must be from 1 to {most}", setting.key),
-            setting.span,
-        )
+        Error::sql(format!("option {} must be from 1 to {most}", setting.key), setting.span)
     })
 }
 
@@ -167,12 +143,7 @@ fn column_index(spec: &TopicSpec, name: &str, span: crate::Span) -> Result<usize
         .fields()
         .iter()
         .position(|field| field.name().to_lowercase() == name.to_lowercase());
-    found.ok_or_else(|| {
-        Error::sql(
-            format!("topic `{}` has no column `{name}`", spec.name),
-            span,
-        )
-    })
+    found.ok_or_else(|| Error::sql(format!("topic `{}` has no column `{name}`", spec.name), span))
 }
 
 pub(crate) fn watermark_text(spec: &TopicSpec) -> Option<&str> {
@@ -188,17 +159,11 @@ pub(crate) fn time_settings(spec: &TopicSpec) -> Result<TimeSettings> {
             .map(|text| ast::Expr::value(ast::Value::SingleQuotedString(text.clone())));
         text.as_ref().map(freshetdb_sql::duration).transpose()
     });
-    Ok(TimeSettings {
-        idle_timeout: idle_timeout?,
-        max_clock_skew: max_clock_skew?,
-    })
+    Ok(TimeSettings { idle_timeout: idle_timeout?, max_clock_skew: max_clock_skew? })
 }
 
 pub(crate) fn key_names(spec: &TopicSpec) -> Vec<&str> {
-    spec.key
-        .iter()
-        .map(|&index| spec.schema.field(index).name().as_str())
-        .collect()
+    spec.key.iter().map(|&index| spec.schema.field(index).name().as_str()).collect()
 }
 
 /// A duration in ISO 8601.
@@ -206,10 +171,7 @@ pub(crate) fn iso_duration(duration: Duration) -> String {
     match (duration.as_secs(), duration.subsec_nanos()) {
         (seconds @ 1.., 0) if seconds % 86_400 == 0 => format!("P{}D", seconds / 86_400),
         (seconds, 0) => format!("PT{seconds}S"),
-        (seconds, nanos) => format!(
-            "PT{}S",
-            format!("{seconds}.{nanos:09}").trim_end_matches('0')
-        ),
+        (seconds, nanos) => format!("PT{}S", format!("{seconds}.{nanos:09}").trim_end_matches('0')),
     }
 }
 
@@ -224,34 +186,17 @@ pub(crate) fn definition(topic: &Topic) -> String {
             if field.is_nullable() { "" } else { " NOT NULL" }
         )
     };
-    let watermark = spec
-        .properties
-        .get(WATERMARK_COLUMN)
-        .zip(watermark_text(spec));
+    let watermark = spec.properties.get(WATERMARK_COLUMN).zip(watermark_text(spec));
     let watermark =
         watermark.map(|(column, expr)| format!("WATERMARK FOR {} AS {expr}", quote(column)));
-    let columns: Vec<_> = spec
-        .schema
-        .fields()
-        .iter()
-        .map(column)
-        .chain(watermark)
-        .collect();
-    let columns = if spec.raw {
-        String::new()
-    } else {
-        format!(" ({})", columns.join(", "))
-    };
+    let columns: Vec<_> = spec.schema.fields().iter().map(column).chain(watermark).collect();
+    let columns = if spec.raw { String::new() } else { format!(" ({})", columns.join(", ")) };
 
     let mut options = vec![format!("partitions = {}", spec.partitions)];
     if !spec.key.is_empty() {
         options.push(format!(
             "key = ({})",
-            key_names(spec)
-                .into_iter()
-                .map(quote)
-                .collect::<Vec<_>>()
-                .join(", ")
+            key_names(spec).into_iter().map(quote).collect::<Vec<_>>().join(", ")
         ));
     }
     options.extend(
@@ -259,19 +204,13 @@ pub(crate) fn definition(topic: &Topic) -> String {
             .map(|period| format!("retention_period = '{}'", iso_duration(period))),
     );
     options.extend(
-        spec.retention_bytes
-            .map(|bytes| format!("retention_storage_mb = {}", bytes >> 20)),
+        spec.retention_bytes.map(|bytes| format!("retention_storage_mb = {}", bytes >> 20)),
     );
-    options.extend(TimeSettings::KEYS.iter().filter_map(|key| {
-        Some(format!(
-            "{key} = {}",
-            quote_text(spec.properties.get(*key)?)
-        ))
-    }));
+    options.extend(
+        TimeSettings::KEYS
+            .iter()
+            .filter_map(|key| Some(format!("{key} = {}", quote_text(spec.properties.get(*key)?)))),
+    );
     options.extend(spec.sealed.then(|| "sealed = TRUE".to_owned()));
-    format!(
-        "CREATE TOPIC {}{columns} WITH ({})",
-        quote(&spec.name),
-        options.join(", ")
-    )
+    format!("CREATE TOPIC {}{columns} WITH ({})", quote(&spec.name), options.join(", "))
 }

@@ -14,10 +14,7 @@ const NONE: Range<u64> = 0..0;
 
 /// Whether a filter could narrow a scan.
 pub(super) fn can_prune(filter: &Expr) -> bool {
-    filter
-        .column_refs()
-        .iter()
-        .any(|column| METADATA_COLUMNS.contains(&column.name.as_str()))
+    filter.column_refs().iter().any(|column| METADATA_COLUMNS.contains(&column.name.as_str()))
 }
 
 /// For each partition, the stored offsets outside which no row passes all of `filters`.
@@ -26,14 +23,10 @@ pub(super) fn offset_ranges(
     from: &[u64],
     filters: &[Expr],
 ) -> Result<Vec<Range<u64>>> {
-    let starts = topic
-        .start_offsets()
-        .into_iter()
-        .zip(from.iter().copied().chain(std::iter::repeat(0)));
-    let mut ranges: Vec<_> = starts
-        .zip(topic.end_offsets())
-        .map(|((start, from), end)| start.max(from)..end)
-        .collect();
+    let starts =
+        topic.start_offsets().into_iter().zip(from.iter().copied().chain(std::iter::repeat(0)));
+    let mut ranges: Vec<_> =
+        starts.zip(topic.end_offsets()).map(|((start, from), end)| start.max(from)..end).collect();
     for filter in filters {
         ranges = combine(ranges, bounds(topic, filter)?, intersect);
     }
@@ -43,26 +36,17 @@ pub(super) fn offset_ranges(
 fn bounds(topic: &Topic, filter: &Expr) -> Result<Vec<Range<u64>>> {
     let everywhere = |range| vec![range; topic.spec().partitions as usize];
     match filter {
-        Expr::BinaryExpr(BinaryExpr {
-            left,
-            op: op @ (Operator::And | Operator::Or),
-            right,
-        }) => Ok(combine(
-            bounds(topic, left)?,
-            bounds(topic, right)?,
-            if *op == Operator::And {
-                intersect
-            } else {
-                hull
-            },
-        )),
+        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) => {
+            Ok(combine(
+                bounds(topic, left)?,
+                bounds(topic, right)?,
+                if *op == Operator::And { intersect } else { hull },
+            ))
+        }
         Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
             let direct = compare(topic, left, *op, right)?;
-            let swapped = op
-                .swap()
-                .map(|op| compare(topic, right, op, left))
-                .transpose()?
-                .flatten();
+            let swapped =
+                op.swap().map(|op| compare(topic, right, op, left)).transpose()?.flatten();
             Ok(direct.or(swapped).unwrap_or_else(|| everywhere(ALL)))
         }
         Expr::InList(list) if !list.negated => {

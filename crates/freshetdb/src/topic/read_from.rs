@@ -32,34 +32,25 @@ pub enum ReadFrom {
 impl ReadFrom {
     /// Reads the option `READ_FROM`.
     pub(crate) fn parse(state: &SessionState, setting: &Setting) -> Result<Self> {
-        let wrong = || {
-            Error::sql(
-                "option read_from must be LATEST, EARLIEST or a timestamp",
-                setting.span,
-            )
-        };
+        let wrong =
+            || Error::sql("option read_from must be LATEST, EARLIEST or a timestamp", setting.span);
         if let Ok(text) = setting.text() {
             return match text.to_lowercase().as_str() {
                 "latest" => Ok(Self::Latest),
                 "earliest" => Ok(Self::Earliest),
-                _ => freshetdb_formats::parse_timestamp(&text)
-                    .map(Self::WriteTime)
-                    .ok_or_else(wrong),
+                _ => {
+                    freshetdb_formats::parse_timestamp(&text).map(Self::WriteTime).ok_or_else(wrong)
+                }
             };
         }
         let nothing = DFSchema::empty();
         let now = state.execution_props().query_execution_start_time;
         let simplifier = ExprSimplifier::new(
-            SimplifyContext::builder()
-                .with_query_execution_start_time(now)
-                .build(),
+            SimplifyContext::builder().with_query_execution_start_time(now).build(),
         );
         let time =
             simplifier.coerce(scalar(state, setting.expr()?.clone(), &nothing)?, &nothing)?;
-        if !matches!(
-            time.get_type(&nothing)?,
-            DataType::Timestamp(..) | DataType::Date32
-        ) {
+        if !matches!(time.get_type(&nothing)?, DataType::Timestamp(..) | DataType::Date32) {
             return Err(wrong());
         }
         match simplifier
@@ -90,12 +81,7 @@ impl ReadFrom {
                         Span::empty(),
                     ));
                 }
-                Ok(offsets
-                    .iter()
-                    .copied()
-                    .chain(std::iter::repeat(0))
-                    .take(ends.len())
-                    .collect())
+                Ok(offsets.iter().copied().chain(std::iter::repeat(0)).take(ends.len()).collect())
             }
         }
     }

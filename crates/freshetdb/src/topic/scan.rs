@@ -23,10 +23,7 @@ use crate::planner::SourceExec;
 use crate::{Error, Result};
 
 /// About one stored block.
-pub(super) const BATCH: Budget = Budget {
-    rows: 4096,
-    bytes: 512 << 10,
-};
+pub(super) const BATCH: Budget = Budget { rows: 4096, bytes: 512 << 10 };
 
 #[derive(Debug)]
 pub(crate) struct TopicTable {
@@ -50,10 +47,7 @@ impl TopicTable {
     }
 
     pub(crate) fn without_metadata(self) -> Self {
-        Self {
-            schema: Arc::clone(self.decoding.schema()),
-            ..self
-        }
+        Self { schema: Arc::clone(self.decoding.schema()), ..self }
     }
 
     pub(crate) fn starting_at(self, from: Vec<u64>) -> Self {
@@ -76,12 +70,7 @@ impl Snapshots {
             }
             Ok(TreeNodeRecursion::Continue)
         })?;
-        Ok(Self(
-            ids.iter()
-                .copied()
-                .zip(engine.store.snapshot(&ids)?.1)
-                .collect(),
-        ))
+        Ok(Self(ids.iter().copied().zip(engine.store.snapshot(&ids)?.1).collect()))
     }
 }
 
@@ -102,13 +91,7 @@ impl TableProvider for TopicTable {
         use TableProviderFilterPushDown::{Inexact, Unsupported};
         Ok(filters
             .iter()
-            .map(|filter| {
-                if can_prune(filter) {
-                    Inexact
-                } else {
-                    Unsupported
-                }
-            })
+            .map(|filter| if can_prune(filter) { Inexact } else { Unsupported })
             .collect())
     }
 
@@ -126,31 +109,17 @@ impl TableProvider for TopicTable {
             .and_then(|snapshots| snapshots.0.get(&self.topic).cloned());
         let topic = match pinned {
             Some(topic) => topic,
-            None => engine
-                .store
-                .snapshot(&[self.topic])
-                .map_err(Error::from)?
-                .1
-                .remove(0),
+            None => engine.store.snapshot(&[self.topic]).map_err(Error::from)?.1.remove(0),
         };
-        let projection = projection
-            .cloned()
-            .unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+        let projection =
+            projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
         let reader = Arc::new(Reader::try_new(&self.decoding, &projection)?);
         let ranges = offset_ranges(&topic, &self.from, filters)?;
 
-        let wanted = ranges
-            .iter()
-            .enumerate()
-            .filter(|(_, range)| !range.is_empty());
-        let wanted: Vec<_> = wanted
-            .map(|(partition, range)| format!("{partition}: {range:?}"))
-            .collect();
-        let label = format!(
-            "topic={}, offsets=[{}]",
-            topic.spec().name,
-            wanted.join(", ")
-        );
+        let wanted = ranges.iter().enumerate().filter(|(_, range)| !range.is_empty());
+        let wanted: Vec<_> =
+            wanted.map(|(partition, range)| format!("{partition}: {range:?}")).collect();
+        let label = format!("topic={}, offsets=[{}]", topic.spec().name, wanted.join(", "));
         let schema = Arc::clone(reader.schema());
         Ok(Arc::new(SourceExec::new(
             "TopicScanExec",
@@ -158,12 +127,8 @@ impl TableProvider for TopicTable {
             schema,
             Boundedness::Bounded,
             move |_| {
-                let (engine, topic, reader, mut ranges) = (
-                    Arc::clone(&engine),
-                    Arc::clone(&topic),
-                    Arc::clone(&reader),
-                    ranges.clone(),
-                );
+                let (engine, topic, reader, mut ranges) =
+                    (Arc::clone(&engine), Arc::clone(&topic), Arc::clone(&reader), ranges.clone());
                 let read_ahead = 2 * engine.environment.scheduler.workers();
                 let listed = Arc::clone(&topic);
                 let batches = stream::iter(std::iter::from_fn(move || {
@@ -181,16 +146,8 @@ impl TableProvider for TopicTable {
 
 /// Takes the next batch's extents off the front of `ranges`.
 fn next_extents(topic: &Topic, ranges: &mut [Range<u64>]) -> Result<Option<Vec<Extent>>> {
-    let from: Vec<_> = ranges
-        .iter()
-        .map(|range| {
-            if range.is_empty() {
-                u64::MAX
-            } else {
-                range.start
-            }
-        })
-        .collect();
+    let from: Vec<_> =
+        ranges.iter().map(|range| if range.is_empty() { u64::MAX } else { range.start }).collect();
     let mut extents = topic.extents(&from, BATCH)?;
     extents.retain_mut(|extent| {
         let range = &mut ranges[extent.partition as usize];
@@ -202,19 +159,12 @@ fn next_extents(topic: &Topic, ranges: &mut [Range<u64>]) -> Result<Option<Vec<E
 }
 
 fn read_batch(topic: &Topic, reader: &Reader, extents: &[Extent]) -> Result<RecordBatch> {
-    let decoded = reader.decode(
-        &topic.read(extents, reader.stored_columns())?.batch,
-        extents,
-    )?;
+    let decoded = reader.decode(&topic.read(extents, reader.stored_columns())?.batch, extents)?;
     match decoded.errors.into_iter().next() {
         None => Ok(decoded.batch),
         Some(error) => {
             let position = position_of(&topic.spec().name, extents, error.index);
-            Err(freshetdb_dataflow::Error::BadInput {
-                position,
-                cause: error.cause,
-            }
-            .into())
+            Err(freshetdb_dataflow::Error::BadInput { position, cause: error.cause }.into())
         }
     }
 }

@@ -35,10 +35,7 @@ impl Subscription {
             offsets: offsets.clone(),
         };
         let batches = futures::stream::try_unfold(cursor, |mut cursor| async move {
-            Ok(cursor
-                .next()
-                .await?
-                .map(|batch| ((batch, cursor.offsets.clone()), cursor)))
+            Ok(cursor.next().await?.map(|batch| ((batch, cursor.offsets.clone()), cursor)))
         });
         Ok(Self {
             schema: Arc::clone(&topic.spec().schema),
@@ -74,9 +71,7 @@ impl Stream for Subscription {
 
 impl std::fmt::Debug for Subscription {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Subscription")
-            .field("offsets", &self.offsets)
-            .finish_non_exhaustive()
+        f.debug_struct("Subscription").field("offsets", &self.offsets).finish_non_exhaustive()
     }
 }
 

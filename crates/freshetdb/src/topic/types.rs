@@ -15,20 +15,10 @@ use crate::planner::scalar;
 use crate::{Error, Result};
 
 pub(crate) fn schema_of(state: &SessionState, columns: &[Column]) -> Result<SchemaRef> {
-    let field = |Column {
-                     name,
-                     data_type,
-                     nullable,
-                 }: &Column| {
-        if METADATA_COLUMNS
-            .iter()
-            .any(|reserved| reserved.eq_ignore_ascii_case(&name.value))
-        {
+    let field = |Column { name, data_type, nullable }: &Column| {
+        if METADATA_COLUMNS.iter().any(|reserved| reserved.eq_ignore_ascii_case(&name.value)) {
             return Err(Error::sql(
-                format!(
-                    "the name {} is reserved: every topic has that column",
-                    name.value
-                ),
+                format!("the name {} is reserved: every topic has that column", name.value),
                 name.span,
             ));
         }
@@ -36,9 +26,7 @@ pub(crate) fn schema_of(state: &SessionState, columns: &[Column]) -> Result<Sche
             .map_err(|error| error.within(format!("column `{}`", name.value), name.span))?;
         Ok(Field::new(&name.value, data_type, *nullable))
     };
-    Ok(Arc::new(Schema::new(
-        columns.iter().map(field).collect::<Result<Vec<_>>>()?,
-    )))
+    Ok(Arc::new(Schema::new(columns.iter().map(field).collect::<Result<Vec<_>>>()?)))
 }
 
 fn arrow_type(state: &SessionState, sql: &ast::DataType) -> Result<DataType> {
@@ -100,11 +88,7 @@ pub(super) fn sql_type(data_type: &DataType) -> String {
             };
             return format!(
                 "TIMESTAMP{digits}{}",
-                if zone.is_some() {
-                    " WITH TIME ZONE"
-                } else {
-                    ""
-                }
+                if zone.is_some() { " WITH TIME ZONE" } else { "" }
             );
         }
         DataType::List(item) => return format!("{}[]", sql_type(item.data_type())),

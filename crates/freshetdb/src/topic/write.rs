@@ -36,10 +36,7 @@ pub(super) struct Staging {
 
 impl Staging {
     pub(super) fn new(engine: &Engine, topic: &Arc<Topic>) -> Self {
-        Self {
-            writer: engine.store.writer(topic),
-            bytes: 0,
-        }
+        Self { writer: engine.store.writer(topic), bytes: 0 }
     }
 
     pub(super) async fn write(mut self, engine: &Engine, rows: Vec<Rows>) -> Result<Self> {
@@ -47,19 +44,10 @@ impl Staging {
             rows.batch
                 .columns()
                 .iter()
-                .map(|column| {
-                    column
-                        .to_data()
-                        .get_slice_memory_size()
-                        .unwrap_or(INLINE_BYTES)
-                })
+                .map(|column| column.to_data().get_slice_memory_size().unwrap_or(INLINE_BYTES))
                 .sum::<usize>()
         };
-        self.bytes += if self.bytes < INLINE_BYTES {
-            rows.iter().map(size).sum()
-        } else {
-            0
-        };
+        self.bytes += if self.bytes < INLINE_BYTES { rows.iter().map(size).sum() } else { 0 };
         let inline = self.bytes < INLINE_BYTES;
         let write = move || {
             rows.into_iter()
@@ -67,41 +55,28 @@ impl Staging {
                 .map(|()| self)
                 .map_err(Error::from)
         };
-        if inline {
-            write()
-        } else {
-            engine.blocking(write).await
-        }
+        if inline { write() } else { engine.blocking(write).await }
     }
 
     pub(super) async fn finish(self, engine: &Engine) -> Result<Staged> {
         let inline = self.bytes < INLINE_BYTES;
         let finish = move || Ok(self.writer.finish()?);
-        if inline {
-            finish()
-        } else {
-            engine.blocking(finish).await
-        }
+        if inline { finish() } else { engine.blocking(finish).await }
     }
 }
 
 /// Makes rows ready for a commit.
 pub(crate) async fn stage(engine: &Engine, topic: &Arc<Topic>, rows: Vec<Rows>) -> Result<Staged> {
-    Staging::new(engine, topic)
-        .write(engine, rows)
-        .await?
-        .finish(engine)
-        .await
+    Staging::new(engine, topic).write(engine, rows).await?.finish(engine).await
 }
 
 /// The topic of this name, unless it takes no more rows.
 pub(super) fn writable(engine: &Arc<Engine>, name: &Name) -> Result<Arc<Topic>> {
     let topic = catalog::topic(engine, name)?;
     match topic.spec().sealed {
-        true => Err(freshetdb_store::Error::TopicSealed {
-            topic: topic.spec().name.clone(),
+        true => {
+            Err(freshetdb_store::Error::TopicSealed { topic: topic.spec().name.clone() }.into())
         }
-        .into()),
         false => Ok(topic),
     }
 }
@@ -118,10 +93,7 @@ pub(crate) async fn append(
         let fitted = conform(
             &batch,
             &topic.spec().schema,
-            &DecodeOptions {
-                strict: true,
-                ..DecodeOptions::default()
-            },
+            &DecodeOptions { strict: true, ..DecodeOptions::default() },
         )?;
         if let Some(error) = fitted.errors.into_iter().next() {
             return Err(Error::BadRow {
@@ -134,14 +106,8 @@ pub(crate) async fn append(
     let mut commit = Commit::default();
     commit.append(stage(engine, &topic, vec![batch.into()]).await?);
     let receipt = engine.store.commit(commit).await?;
-    let offsets = receipt
-        .appended
-        .into_iter()
-        .map(|(_, partition, offsets)| (partition, offsets));
-    Ok(Appended {
-        offsets: offsets.collect(),
-        write_time: receipt.write_time,
-    })
+    let offsets = receipt.appended.into_iter().map(|(_, partition, offsets)| (partition, offsets));
+    Ok(Appended { offsets: offsets.collect(), write_time: receipt.write_time })
 }
 
 /// Runs an `INSERT` as one commit, and returns the number of rows.
@@ -155,16 +121,12 @@ pub(crate) async fn insert(session: &Session, insert: Insert) -> Result<u64> {
     let mut batches = DataFrame::new(state, plan).execute_stream().await?;
     if target == Target::Blackhole {
         return Ok(batches
-            .try_fold(0, |rows, batch| async move {
-                Ok(rows + batch.num_rows() as u64)
-            })
+            .try_fold(0, |rows, batch| async move { Ok(rows + batch.num_rows() as u64) })
             .await?);
     }
     let mut staging = Staging::new(engine, &writable(engine, &insert.target)?);
     while let Some(batch) = batches.try_next().await? {
-        staging = staging
-            .write(engine, vec![target.encode(batch)?.into()])
-            .await?;
+        staging = staging.write(engine, vec![target.encode(batch)?.into()]).await?;
     }
     let staged = staging.finish(engine).await?;
     let rows = staged.rows();

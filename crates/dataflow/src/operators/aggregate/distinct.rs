@@ -37,11 +37,8 @@ impl Distinct {
 
     fn take_pairs(&mut self) -> Result<(Vec<usize>, ArrayRef)> {
         let pairs = self.pairs.emit(EmitTo::All)?;
-        let groups = pairs[0]
-            .as_primitive::<UInt32Type>()
-            .values()
-            .iter()
-            .map(|&group| group as usize);
+        let groups =
+            pairs[0].as_primitive::<UInt32Type>().values().iter().map(|&group| group as usize);
         Ok((groups.collect(), Arc::clone(&pairs[1])))
     }
 }
@@ -55,9 +52,8 @@ impl GroupsAccumulator for Distinct {
         total: usize,
     ) -> Result<()> {
         self.groups = total;
-        let groups: ArrayRef = Arc::new(UInt32Array::from_iter_values(
-            groups.iter().map(|&group| group as u32),
-        ));
+        let groups: ArrayRef =
+            Arc::new(UInt32Array::from_iter_values(groups.iter().map(|&group| group as u32)));
         let pairs = match keep {
             Some(keep) => [filter(&groups, keep)?, filter(&values[0], keep)?],
             None => [groups, Arc::clone(&values[0])],
@@ -73,9 +69,7 @@ impl GroupsAccumulator for Distinct {
             .zip(groups)
             .flat_map(|(length, &group)| std::iter::repeat_n(group, length));
         let repeated: Vec<_> = repeated.collect();
-        let values = lists
-            .values()
-            .slice(lists.value_offsets()[0] as usize, repeated.len());
+        let values = lists.values().slice(lists.value_offsets()[0] as usize, repeated.len());
         self.update_batch(&[values], &repeated, None, total)
     }
 
@@ -92,15 +86,12 @@ impl GroupsAccumulator for Distinct {
         }
         let values = detach(take(&values, &UInt32Array::from(order), None)?);
         let item = Arc::new(Field::new_list_field(values.data_type().clone(), true));
-        Ok(vec![Arc::new(ListArray::try_new(
-            item, offsets, values, None,
-        )?)])
+        Ok(vec![Arc::new(ListArray::try_new(item, offsets, values, None)?)])
     }
 
     fn evaluate(&mut self, all: EmitTo) -> Result<ArrayRef> {
         let (groups, values) = self.take_pairs()?;
-        self.inner
-            .update_batch(&[values], &groups, None, self.groups)?;
+        self.inner.update_batch(&[values], &groups, None, self.groups)?;
         self.inner.evaluate(all)
     }
 

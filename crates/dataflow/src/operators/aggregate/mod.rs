@@ -24,13 +24,13 @@ use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
 
-pub(crate) use function::Function;
+pub(crate) use function::{Function, ignores_order};
 pub(crate) use pane::{Pane, Run};
 pub(crate) use partial::{Arguments, PartialAggregate};
 pub(crate) use shard::Shard;
 pub(crate) use state::AggregateState;
 
-use crate::arrays::{batch_of, detach};
+use crate::arrays::{batch_of, detach, nullable};
 use crate::{OperatorId, Windows};
 
 /// What a window aggregate computes.
@@ -58,11 +58,9 @@ impl Aggregation {
         functions: Vec<Function>,
         output_schema: SchemaRef,
     ) -> Self {
-        let keys = output_schema
-            .fields()
-            .iter()
-            .zip(&bounds)
-            .filter(|(_, bound)| bound.is_none());
+        // A result may be NULL whatever its function declares, such as after a FILTER.
+        let output_schema = nullable(&output_schema);
+        let keys = output_schema.fields().iter().zip(&bounds).filter(|(_, bound)| bound.is_none());
         let keys: Vec<_> = keys.map(|(field, _)| Arc::clone(field)).collect();
         let states = functions.iter().flat_map(|function| &function.state_types);
         let types = keys.iter().map(|key| key.data_type()).chain(states);
@@ -113,11 +111,8 @@ impl Aggregation {
 
     /// The `GROUP BY` columns of a run's rows in the window at `start`.
     pub(crate) fn keys_of(&self, start: i64, run: &RecordBatch) -> Result<RecordBatch> {
-        let columns = self.with_bounds(
-            start,
-            run.columns()[..self.key_count()].to_vec(),
-            run.num_rows(),
-        );
+        let columns =
+            self.with_bounds(start, run.columns()[..self.key_count()].to_vec(), run.num_rows());
         let schema = Schema::new(self.output_schema.fields()[..self.bounds.len()].to_vec());
         batch_of(&Arc::new(schema), columns, run.num_rows())
     }
@@ -125,9 +120,10 @@ impl Aggregation {
     fn with_bounds(&self, start: i64, keys: Vec<ArrayRef>, rows: usize) -> Vec<ArrayRef> {
         let mut keys = keys.into_iter();
         let column = |bound: &Option<i64>| match bound {
-            Some(shift) => Some(
-                Arc::new(Int64Array::from_value(start.saturating_add(*shift), rows)) as ArrayRef,
-            ),
+            Some(shift) => {
+                Some(Arc::new(Int64Array::from_value(start.saturating_add(*shift), rows))
+                    as ArrayRef)
+            }
             None => keys.next(),
         };
         self.bounds.iter().filter_map(column).collect()
@@ -138,11 +134,8 @@ impl Aggregation {
         runs: impl IntoIterator<Item = &'a RecordBatch>,
     ) -> Result<(Keys, Vec<Box<dyn GroupsAccumulator>>)> {
         let mut keys = Keys::try_new(&self.key_schema)?;
-        let mut accumulators = self
-            .functions
-            .iter()
-            .map(Function::accumulator)
-            .collect::<Result<Vec<_>>>()?;
+        let mut accumulators =
+            self.functions.iter().map(Function::accumulator).collect::<Result<Vec<_>>>()?;
         let mut groups = Vec::new();
         for run in runs {
             let (key_columns, mut states) = run.columns().split_at(self.key_count());
@@ -165,11 +158,7 @@ impl Aggregation {
         for mut accumulator in accumulators {
             columns.extend(accumulator.state(EmitTo::All)?);
         }
-        batch_of(
-            &self.run_schema,
-            columns.into_iter().map(detach).collect(),
-            rows,
-        )
+        batch_of(&self.run_schema, columns.into_iter().map(detach).collect(), rows)
     }
 }
 
@@ -200,7 +189,6 @@ impl Keys {
     }
 
     fn finish(self) -> Result<Vec<ArrayRef>> {
-        self.0
-            .map_or(Ok(Vec::new()), |mut values| values.emit(EmitTo::All))
+        self.0.map_or(Ok(Vec::new()), |mut values| values.emit(EmitTo::All))
     }
 }

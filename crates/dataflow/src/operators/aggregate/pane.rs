@@ -23,19 +23,10 @@ pub(crate) struct Run {
 impl Run {
     pub(crate) fn new(rows: RecordBatch) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let extent = rows.num_rows()
-            + rows
-                .columns()
-                .iter()
-                .map(|column| extent(column))
-                .sum::<usize>();
+        let extent =
+            rows.num_rows() + rows.columns().iter().map(|column| extent(column)).sum::<usize>();
         let bytes = datafusion::common::utils::memory::get_record_batch_memory_size(&rows);
-        Arc::new(Self {
-            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            rows,
-            bytes,
-            extent,
-        })
+        Arc::new(Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), rows, bytes, extent })
     }
 }
 
@@ -66,10 +57,7 @@ impl Pane {
     /// Leaves a single run, with a row for each key.
     pub(super) fn merge(&mut self, aggregation: &Aggregation) -> Result<()> {
         if !(self.merged && self.runs.len() == 1) {
-            *self = Self {
-                runs: vec![Run::new(aggregation.merge(self.batches())?)],
-                merged: true,
-            };
+            *self = Self { runs: vec![Run::new(aggregation.merge(self.batches())?)], merged: true };
         }
         Ok(())
     }

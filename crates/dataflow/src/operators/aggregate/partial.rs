@@ -31,53 +31,32 @@ impl Arguments {
         groups: &[usize],
         total: usize,
     ) -> Result<()> {
-        let sorted = (!self.order_by.is_empty())
-            .then(|| self.sort(batch, groups))
-            .transpose()?;
-        let (batch, groups) = sorted
-            .as_ref()
-            .map_or((batch, groups), |(batch, groups)| (batch, groups));
-        let filter = self
-            .filter
-            .as_ref()
-            .map(|filter| evaluate(filter, batch))
-            .transpose()?;
+        let sorted = (!self.order_by.is_empty()).then(|| self.sort(batch, groups)).transpose()?;
+        let (batch, groups) =
+            sorted.as_ref().map_or((batch, groups), |(batch, groups)| (batch, groups));
+        let filter = self.filter.as_ref().map(|filter| evaluate(filter, batch)).transpose()?;
         let filter = filter.as_deref().map(as_boolean_array).transpose()?;
         // An argument must not fail on a row that its FILTER leaves out.
         let argument = |value: &PhysicalExprRef| match (evaluate(value, batch), filter) {
-            (Err(_), Some(filter)) => value
-                .evaluate_selection(batch, filter)?
-                .into_array(batch.num_rows()),
+            (Err(_), Some(filter)) => {
+                value.evaluate_selection(batch, filter)?.into_array(batch.num_rows())
+            }
             (values, _) => values,
         };
         let order_by = self.order_by.iter().map(|sort| &sort.expr);
-        let values = self
-            .values
-            .iter()
-            .chain(order_by)
-            .map(argument)
-            .collect::<Result<Vec<_>>>()?;
+        let values =
+            self.values.iter().chain(order_by).map(argument).collect::<Result<Vec<_>>>()?;
         accumulator.update_batch(&values, groups, filter, total)
     }
 
     /// Ordered accumulators expect each batch sorted. Ties keep their order of arrival.
     fn sort(&self, batch: &RecordBatch, groups: &[usize]) -> Result<(RecordBatch, Vec<usize>)> {
-        let columns = self
-            .order_by
-            .iter()
-            .map(|sort| sort.evaluate_to_sort_column(batch));
+        let columns = self.order_by.iter().map(|sort| sort.evaluate_to_sort_column(batch));
         let mut columns = columns.collect::<Result<Vec<_>>>()?;
         let arrival = UInt32Array::from_iter_values(0..batch.num_rows() as u32);
-        columns.push(SortColumn {
-            values: Arc::new(arrival),
-            options: None,
-        });
+        columns.push(SortColumn { values: Arc::new(arrival), options: None });
         let order = lexsort_to_indices(&columns, None)?;
-        let groups = order
-            .values()
-            .iter()
-            .map(|&row| groups[row as usize])
-            .collect();
+        let groups = order.values().iter().map(|&row| groups[row as usize]).collect();
         Ok((take_record_batch(batch, &order)?, groups))
     }
 }
@@ -104,11 +83,8 @@ impl PartialAggregate {
             return internal_err!("a window aggregate cannot take retractions");
         }
         let batch = &chunk.batch;
-        let key_columns = batch_of(
-            &aggregation.key_schema,
-            evaluate_all(&self.keys, batch)?,
-            chunk.len(),
-        )?;
+        let key_columns =
+            batch_of(&aggregation.key_schema, evaluate_all(&self.keys, batch)?, chunk.len())?;
         let mut keys = Keys::try_new(&aggregation.key_schema)?;
         let mut groups = Vec::with_capacity(chunk.len());
         keys.intern(key_columns.columns(), chunk.len(), &mut groups)?;
@@ -137,10 +113,7 @@ impl PartialAggregate {
             cells.panes.len(),
             shards,
         )?;
-        let filled = buckets
-            .into_iter()
-            .enumerate()
-            .filter(|(_, rows)| !rows.is_empty());
+        let filled = buckets.into_iter().enumerate().filter(|(_, rows)| !rows.is_empty());
         let run = Chunk::new(run);
         filled
             .map(|(bucket, rows)| {
@@ -148,11 +121,7 @@ impl PartialAggregate {
                     operator: aggregation.id,
                     key_group: shards[bucket % shards.len()],
                     pane: cells.panes[bucket / shards.len()] - self.pane_shift,
-                    rows: if rows.len() == total {
-                        run.clone()
-                    } else {
-                        run.take(&rows.into())?
-                    },
+                    rows: if rows.len() == total { run.clone() } else { run.take(&rows.into())? },
                 })
             })
             .collect()
@@ -189,31 +158,17 @@ impl Cells {
 
     /// Changes each row's entry in `groups` from its key to its cell.
     fn split_by_pane(times: &[i64], groups: &mut [usize], keys: usize) -> Self {
-        if times
-            .iter()
-            .fold(true, |same, &time| same & (time == times[0]))
-        {
-            return Self {
-                panes: times[..1].to_vec(),
-                pane_of: vec![0; keys],
-                key_of: Vec::new(),
-            };
+        if times.iter().fold(true, |same, &time| same & (time == times[0])) {
+            return Self { panes: times[..1].to_vec(), pane_of: vec![0; keys], key_of: Vec::new() };
         }
         let (panes, row_panes) = number_panes(times);
-        let mut cells = Self {
-            panes,
-            pane_of: Vec::new(),
-            key_of: Vec::new(),
-        };
+        let mut cells = Self { panes, pane_of: Vec::new(), key_of: Vec::new() };
         let entries = cells.panes.len() * keys;
-        let mut dense = vec![
-            u32::MAX;
-            if entries <= Self::DENSE_ENTRIES_PER_ROW * times.len() {
-                entries
-            } else {
-                0
-            }
-        ];
+        let mut dense =
+            vec![
+                u32::MAX;
+                if entries <= Self::DENSE_ENTRIES_PER_ROW * times.len() { entries } else { 0 }
+            ];
         let mut sparse = HashMap::new();
         for (group, pane) in groups.iter_mut().zip(row_panes) {
             let entry = pane as usize * keys + *group;

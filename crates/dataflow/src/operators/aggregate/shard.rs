@@ -64,10 +64,7 @@ impl Shard {
         let mut runs = Vec::new();
         if windows.overlap() == 1 {
             runs.extend(
-                self.panes
-                    .get(&start)
-                    .into_iter()
-                    .flat_map(|pane| pane.runs.iter().cloned()),
+                self.panes.get(&start).into_iter().flat_map(|pane| pane.runs.iter().cloned()),
             );
         } else {
             let mut at = start;
@@ -87,19 +84,12 @@ impl Shard {
             }
         }
         let next_start = start + windows.slide;
-        while let Some(entry) = self
-            .panes
-            .first_entry()
-            .filter(|entry| *entry.key() < next_start)
-        {
+        while let Some(entry) = self.panes.first_entry().filter(|entry| *entry.key() < next_start) {
             let pane = entry.remove();
             self.fullest_pane = self.fullest_pane.max(pane.rows());
             self.bytes -= pane.bytes();
         }
-        while let Some(entry) = self
-            .blocks
-            .first_entry()
-            .filter(|entry| entry.key().0 < next_start)
+        while let Some(entry) = self.blocks.first_entry().filter(|entry| entry.key().0 < next_start)
         {
             self.bytes -= entry.remove().bytes;
         }
@@ -117,10 +107,7 @@ impl Shard {
         if let Some(run) = self.blocks.get(&(from, length)) {
             return Ok(Some(Arc::clone(run)));
         }
-        let mut inside = self
-            .panes
-            .range_mut(from..from + length)
-            .map(|(_, pane)| pane);
+        let mut inside = self.panes.range_mut(from..from + length).map(|(_, pane)| pane);
         match (inside.next(), inside.next()) {
             (None, _) => return Ok(None),
             (Some(pane), None) => {
@@ -145,9 +132,9 @@ impl Shard {
         Ok(Some(run))
     }
 
-    /// Ends a step: compacts the panes that grew, and returns the shard's upper half if it has
-    /// become large enough to split.
-    pub(super) fn tidy(&mut self, aggregation: &Aggregation) -> Result<Option<Self>> {
+    /// Ends a step: compacts the panes that grew, and splits the shard if it has become too large.
+    /// Returns the shards that were split off.
+    pub(super) fn tidy(&mut self, aggregation: &Aggregation) -> Result<Vec<Self>> {
         for start in std::mem::take(&mut self.touched) {
             if let Some(pane) = self.panes.get_mut(&start) {
                 self.bytes -= pane.bytes();
@@ -156,14 +143,22 @@ impl Shard {
                 self.fullest_pane = self.fullest_pane.max(pane.rows());
             }
         }
+        let pane_rows = std::mem::take(&mut self.fullest_pane);
+        self.split_to_fit(aggregation, pane_rows)
+    }
+
+    fn split_to_fit(&mut self, aggregation: &Aggregation, pane_rows: usize) -> Result<Vec<Self>> {
         // The first splits come early, to use the workers. Later ones keep hash tables in cache.
         let shards = usize::from(KEY_GROUPS) / self.key_groups.len();
-        let limit = (1024 * shards * shards).min(128 * 1024);
-        let overfull = std::mem::take(&mut self.fullest_pane) > limit;
-        let divisible = self.key_groups.len() > 1 && aggregation.key_count() > 0;
-        (overfull && divisible)
-            .then(|| self.split(aggregation))
-            .transpose()
+        let fits = pane_rows <= (1024 * shards * shards).min(128 * 1024);
+        if fits || self.key_groups.len() == 1 || aggregation.key_count() == 0 {
+            return Ok(Vec::new());
+        }
+        let mut upper = self.split(aggregation)?;
+        let mut others = self.split_to_fit(aggregation, pane_rows / 2)?;
+        others.extend(upper.split_to_fit(aggregation, pane_rows / 2)?);
+        others.push(upper);
+        Ok(others)
     }
 
     fn split(&mut self, aggregation: &Aggregation) -> Result<Self> {
@@ -174,16 +169,13 @@ impl Shard {
             for (index, run) in pane.runs.iter().enumerate() {
                 let keys = &run.rows.columns()[..aggregation.key_count()];
                 let buckets = bucket_rows(keys, &vec![0; run.rows.num_rows()], 1, &[0, middle])?;
-                for (half, rows) in halves
-                    .iter_mut()
-                    .zip(buckets)
-                    .filter(|(_, rows)| !rows.is_empty())
+                for (half, rows) in
+                    halves.iter_mut().zip(buckets).filter(|(_, rows)| !rows.is_empty())
                 {
                     let half = half.entry(time).or_default();
                     half.merged |= pane.merged && index == 0;
-                    half.runs.push(Run::new(
-                        Chunk::new(run.rows.clone()).take(&rows.into())?.batch,
-                    ));
+                    half.runs
+                        .push(Run::new(Chunk::new(run.rows.clone()).take(&rows.into())?.batch));
                 }
             }
         }

@@ -23,20 +23,14 @@ pub(crate) struct AggregateState {
 
 impl Default for AggregateState {
     fn default() -> Self {
-        Self {
-            shards: vec![Shard::new(0..KEY_GROUPS, BTreeMap::new())],
-            next_start: i64::MIN,
-        }
+        Self { shards: vec![Shard::new(0..KEY_GROUPS, BTreeMap::new())], next_start: i64::MIN }
     }
 }
 
 impl AggregateState {
     /// The first key group of each shard.
     pub(crate) fn routes(&self) -> Vec<u16> {
-        self.shards
-            .iter()
-            .map(|shard| shard.key_groups.start)
-            .collect()
+        self.shards.iter().map(|shard| shard.key_groups.start).collect()
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -73,20 +67,12 @@ impl AggregateState {
         tasks: &Tasks,
         emit: impl Fn(i64, &[Arc<Run>]) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
-        for Parcel {
-            key_group,
-            pane,
-            rows,
-            ..
-        } in parcels
-        {
+        for Parcel { key_group, pane, rows, .. } in parcels {
             if aggregation.windows.first_start(pane) < self.next_start {
                 return internal_err!("a row reached a closed window without being found late");
             }
-            let shard = self
-                .shards
-                .partition_point(|shard| shard.key_groups.start <= key_group)
-                - 1;
+            let shard =
+                self.shards.partition_point(|shard| shard.key_groups.start <= key_group) - 1;
             self.shards[shard].add(pane, rows.batch);
         }
 
@@ -96,10 +82,7 @@ impl AggregateState {
             let following =
                 |&start: &i64| self.first_filled(aggregation, start + aggregation.windows.slide);
             let due = std::iter::successors(self.first_open(aggregation), following);
-            let due: Vec<i64> = due
-                .take_while(|&start| start < still_open)
-                .take(at_once)
-                .collect();
+            let due: Vec<i64> = due.take_while(|&start| start < still_open).take(at_once).collect();
             let Some(&last) = due.last() else {
                 self.next_start = self.next_start.max(still_open);
                 break;
@@ -108,9 +91,9 @@ impl AggregateState {
                 break;
             }
             let mut round = Vec::new();
-            for closed in tasks.map(&mut self.shards, |_, shard| {
-                close_all(shard, aggregation, &due, &emit)
-            }) {
+            for closed in
+                tasks.map(&mut self.shards, |_, shard| close_all(shard, aggregation, &due, &emit))
+            {
                 round.extend(closed?);
             }
             round.sort_by_key(|&(start, ..)| start);
@@ -124,8 +107,8 @@ impl AggregateState {
         }
 
         let touched = self.shards.iter_mut().filter(|shard| shard.is_touched());
-        for upper in tasks.map(touched, |_, shard| shard.tidy(aggregation)) {
-            self.shards.extend(upper?);
+        for split_off in tasks.map(touched, |_, shard| shard.tidy(aggregation)) {
+            self.shards.extend(split_off?);
         }
         self.shards.sort_by_key(|shard| shard.key_groups.start);
         Ok(emitted)

@@ -1,0 +1,9 @@
+//! End-to-end tests, through the public API alone.
+
+mod api;
+mod copy;
+mod faults;
+mod properties;
+mod recovery;
+mod sql_files;
+mod support;

@@ -1,0 +1,126 @@
+//! Runs the sqllogictest files in `sql/tests/`, whose README describes the extra statements.
+
+mod stream_case;
+
+use std::path::Path;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use freshetdb::{Database, Error};
+use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
+
+use crate::support::TestDb;
+
+struct Connection {
+    db: TestDb,
+    /// Whether the database is restarted after each statement that returns no rows.
+    restarts: bool,
+    /// The statements that have changed the database.
+    history: Vec<String>,
+}
+
+impl Connection {
+    /// Alternates between a clean close and a crash, and between worker counts.
+    async fn restart(&mut self) {
+        if self.history.len().is_multiple_of(3) {
+            self.db.close().await;
+        }
+        self.db.reopen(Database::builder().with_workers(1 + self.history.len() % 2 * 2)).await;
+        for setting in self.history.iter().filter(|sql| sql.starts_with("SET ")) {
+            self.db.run(setting).await;
+        }
+    }
+
+    async fn rows(&mut self, sql: &str) -> Result<Option<Vec<Vec<String>>>, Error> {
+        if let Some(seconds) = sql.strip_prefix("ADVANCE SECONDS ") {
+            self.db.clock.advance(Duration::from_secs(seconds.parse().unwrap()));
+            return Ok(None);
+        }
+        if sql == "NOTICES" {
+            return Ok(Some(self.db.notices().into_iter().map(|notice| vec![notice]).collect()));
+        }
+        if let Some(select) = sql.strip_prefix("STREAM") {
+            let rows = self.db.try_rows(select).await?;
+            if !self.restarts {
+                stream_case::check(&self.db, &self.history, select).await?;
+            }
+            return Ok(Some(rows));
+        }
+        let rows = self.db.try_rows(sql).await?;
+        if !["CREATE", "ALTER", "DROP", "INSERT", "SET"].iter().any(|verb| sql.starts_with(verb)) {
+            return Ok(Some(rows));
+        }
+        self.history.push(sql.to_owned());
+        if self.restarts {
+            self.restart().await;
+        }
+        Ok(None)
+    }
+}
+
+#[async_trait]
+impl AsyncDB for Connection {
+    type Error = Error;
+    type ColumnType = DefaultColumnType;
+
+    async fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Error> {
+        let rows = self.rows(sql).await?;
+        Ok(rows.map_or(DBOutput::StatementComplete(0), |rows| DBOutput::Rows {
+            types: Vec::new(),
+            rows,
+        }))
+    }
+
+    async fn shutdown(&mut self) {}
+}
+
+async fn run_file(name: &str) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../sql/tests/{name}.slt"));
+    let mut failures = Vec::new();
+    for restarts in [false, true] {
+        let mut runner = Runner::new(|| async move {
+            Ok(Connection { db: TestDb::new().await, restarts, history: Vec::new() })
+        });
+        for record in sqllogictest::parse_file(&path).unwrap() {
+            failures.extend(
+                runner.run_async(record).await.err().map(|error| error.display(false).to_string()),
+            );
+        }
+        assert!(failures.is_empty(), "with restarts = {restarts}:\n{}", failures.join("\n"));
+    }
+}
+
+macro_rules! sql_files {
+    ($($name:ident),*) => {
+        $(
+            #[tokio::test]
+            async fn $name() {
+                run_file(stringify!($name)).await;
+            }
+        )*
+
+        #[test]
+        fn every_file_is_run() {
+            let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../sql/tests")).unwrap();
+            for path in files.map(|file| file.unwrap().path()).filter(|path| path.extension().is_some_and(|extension| extension == "slt")) {
+                assert!([$(stringify!($name)),*].contains(&path.file_stem().unwrap().to_str().unwrap()), "{path:?} is not listed");
+            }
+        }
+    };
+}
+
+sql_files!(
+    aggregates,
+    bad_rows,
+    chains,
+    identifiers,
+    json,
+    lifecycle,
+    overflow,
+    refusals,
+    stateless,
+    topics,
+    views,
+    watermarks,
+    windows
+);

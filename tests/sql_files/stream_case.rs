@@ -1,0 +1,74 @@
+//! Checks that a `SELECT` gives, as a streaming query, the rows that it gives at rest.
+
+use std::sync::Arc;
+
+use freshetdb::runtime::{SerialScheduler, SerializedExchange, Storage};
+use freshetdb::{Database, DatabaseBuilder, Result};
+
+use crate::support::TestDb;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Mode {
+    /// All input is there before the query starts, and one thread does everything.
+    Whole,
+    /// Each `INSERT` is a step of its own, and every exchange is serialized.
+    Live,
+    /// After each `INSERT` the database restarts, at another worker count.
+    Restarted,
+}
+
+/// `history` is what made `at_rest`.
+pub async fn check(at_rest: &TestDb, history: &[String], select: &str) -> Result<()> {
+    at_rest.run("CREATE TOPIC result").await;
+    at_rest.run(&format!("INSERT INTO result {select}")).await;
+    let expected = at_rest.run(RESULT).await;
+    at_rest.run("DROP TOPIC result").await;
+    for mode in [Mode::Whole, Mode::Live, Mode::Restarted] {
+        assert_eq!(streamed(history, select, mode).await?, expected, "{mode:?}: {select}");
+    }
+    Ok(())
+}
+
+const RESULT: &str = "SELECT Data FROM result ORDER BY Data";
+const WAIT: &str = "WAIT FOR STREAMING QUERY under_test";
+
+fn builder(mode: Mode) -> DatabaseBuilder {
+    match mode {
+        Mode::Whole => Database::builder().with_scheduler(Arc::new(SerialScheduler)),
+        Mode::Live => {
+            Database::builder().with_workers(4).with_exchange(Arc::new(SerializedExchange))
+        }
+        Mode::Restarted => Database::builder().with_workers(2),
+    }
+}
+
+async fn streamed(history: &[String], select: &str, mode: Mode) -> Result<Vec<String>> {
+    let mut db = TestDb::open(Storage::memory(), builder(mode)).await;
+    let (inserts, definitions): (Vec<_>, Vec<_>) =
+        history.iter().partition(|sql| sql.starts_with("INSERT"));
+    for sql in definitions {
+        db.run(sql).await;
+    }
+    let topics = db.run("SELECT Path FROM `.sys/topics`").await;
+    db.run("CREATE TOPIC result").await;
+    let run = mode != Mode::Whole;
+    db.try_rows(&format!("CREATE STREAMING QUERY under_test WITH (RUN = {run}, READ_FROM = EARLIEST) AS INSERT INTO result {select}")).await?;
+    for (index, sql) in inserts.into_iter().enumerate() {
+        db.run(sql).await;
+        if run {
+            db.try_rows(WAIT).await?;
+        }
+        if mode == Mode::Restarted {
+            if index % 2 == 1 {
+                db.close().await;
+            }
+            db.reopen(Database::builder().with_workers(1 + index % 3)).await;
+        }
+    }
+    for topic in topics {
+        db.run(&format!("ALTER TOPIC `{topic}` SET (sealed = TRUE)")).await;
+    }
+    db.run("ALTER STREAMING QUERY under_test SET (RUN = TRUE)").await;
+    db.try_rows(WAIT).await?;
+    Ok(db.run(RESULT).await)
+}

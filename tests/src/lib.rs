@@ -1,1 +1,0 @@
-//! Freshet's end-to-end tests.
