@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, make_array,
-    new_null_array,
+    new_empty_array, new_null_array,
 };
 use arrow::compute::{cast, filter};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, SchemaRef};
@@ -133,12 +133,23 @@ fn convert(
     // All else goes through its JSON text, so that there is one set of rules and of messages.
     let mut column = Column::try_new(field, conventions, "a conversion from another type")?;
     let source_field = Arc::new(Field::new(field.name(), array.data_type().clone(), true));
-    let mut encode = value_encoder(&source_field, array)?;
+    // A type that cannot be written spoils the batch; a value that cannot spoils only its row.
+    drop(value_encoder(&source_field, &new_empty_array(array.data_type()))?);
+    let mut encode_any_row = value_encoder(&source_field, array).ok();
     let mut json = Vec::new();
     for row in 0..array.len() {
         json.clear();
-        encode(row, &mut json);
-        if let Err(cause) = read_whole_value(&mut column, &json) {
+        let written = match &mut encode_any_row {
+            Some(encode) => {
+                encode(row, &mut json);
+                Ok(())
+            }
+            None => value_encoder(&source_field, &array.slice(row, 1))
+                .map(|mut encode| encode(0, &mut json)),
+        };
+        let written =
+            written.map_err(|_| format!("field \"{}\": it is out of range", field.name()));
+        if let Err(cause) = written.and_then(|()| read_whole_value(&mut column, &json)) {
             causes.entry(row).or_insert(cause);
             column.push_null();
         }

@@ -7,6 +7,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -91,7 +92,7 @@ impl ParquetReader {
         };
         let reader =
             Self::open(name, copy().map_err(|source| Error::io(name, source))?, schema, options)?;
-        Ok(Self { stored_bytes: stored_bytes.load(std::sync::atomic::Ordering::Relaxed), ..reader })
+        Ok(Self { stored_bytes: stored_bytes.load(Ordering::Relaxed), ..reader })
     }
 
     pub fn next_chunk(&mut self) -> Result<Option<FileChunk>> {
@@ -126,10 +127,12 @@ fn decode(
 ) -> Result<Loaded> {
     let decoded = conform_with(batch, schema, conventions)?;
     let rejected = decoded.errors.into_iter().map(|error| {
-        let json = encode_json(&batch.slice(error.index, 1))?;
-        Ok(BadLine::new(first_row + error.index as u64, json.value(0), error.cause))
+        // The value at fault may be one that JSON cannot hold either.
+        let json = encode_json(&batch.slice(error.index, 1));
+        let text = json.as_ref().map_or(&[][..], |json| json.value(0));
+        BadLine::new(first_row + error.index as u64, text, error.cause)
     });
-    Ok(Loaded { batch: decoded.batch, rejected: rejected.collect::<Result<_>>()? })
+    Ok(Loaded { batch: decoded.batch, rejected: rejected.collect() })
 }
 
 /// Calls the Parquet library, which panics on some damaged files.

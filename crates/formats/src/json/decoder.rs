@@ -18,7 +18,7 @@ use crate::{DecodeOptions, Error, Result};
 const LOOKAHEAD: usize = 32;
 
 /// UTF-8 is checked this far ahead of parsing: few calls, and the bytes are still in the cache.
-const VALIDATION_BYTES: usize = 16 << 10;
+const VALIDATION_BYTES: usize = 2 << 10;
 
 /// The rows that could be read, and why the others could not.
 #[derive(Clone, Debug)]

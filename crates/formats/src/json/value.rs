@@ -9,8 +9,9 @@ use super::scan::{
 };
 use crate::column::{Column, Kind};
 use crate::error::excerpt;
+use crate::simd::window;
 use crate::value::Flaw;
-use crate::value::number::integer_prefix;
+use crate::value::number::{integer_prefix, parse_float};
 use crate::value::time::parse_iso;
 
 /// Adds `text`, which is one JSON value, to `column`. On failure adds nothing and gives the cause.
@@ -50,6 +51,24 @@ pub(super) fn read_value(column: &mut Column, text: &[u8], at: usize, depth: usi
             {
                 column.push_word(count);
                 return Ok(end);
+            }
+        }
+        Kind::Float64 => {
+            if let b'0'..=b'9' | b'-' = peek(text, at)
+                && let Ok(end) = skip_value(text, at, depth)
+                && let Ok(value) = parse_float::<f64>(&text[at..end])
+            {
+                column.push_word(value.to_bits() as i64);
+                return Ok(end);
+            }
+        }
+        Kind::Boolean => {
+            if let word @ ([b't', b'r', b'u', b'e', _] | [b'f', b'a', b'l', b's', b'e']) =
+                window(text, at)
+            {
+                let value = word[0] == b't';
+                column.push_word(value.into());
+                return Ok(at + if value { 4 } else { 5 });
             }
         }
         _ => {}

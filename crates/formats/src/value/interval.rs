@@ -13,7 +13,8 @@ pub(crate) fn parse_interval(text: &[u8]) -> Result<IntervalMonthDayNano, Flaw> 
         return Err(Flaw::NotAnInterval);
     }
     let words = iso_to_words(text);
-    parse_interval_month_day_nano(words.as_deref().unwrap_or(text)).map_err(|_| Flaw::NotAnInterval)
+    parse_interval_month_day_nano(words.as_deref().map_or(text, str::trim_end))
+        .map_err(|_| Flaw::NotAnInterval)
 }
 
 /// A fixed length of time, counted in `unit`. A day is 24 hours; a month has no fixed length.
