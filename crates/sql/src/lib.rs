@@ -31,7 +31,7 @@ pub use limits::{MAX_NESTING, MAX_OPERATORS};
 pub use name::Name;
 pub use options::{OptionValue, Options, Setting};
 pub use query::{Query, read_index};
-pub use split::{Split, split};
+pub use split::{Split, split, split_first};
 pub use statement::{CopySource, ObjectKind, Statement};
 
 /// Parses exactly one statement, with or without a final `;`.

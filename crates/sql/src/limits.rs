@@ -6,7 +6,7 @@ use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 
 use crate::error::{Error, Result};
-use crate::reader::keyword_of;
+use crate::reader::{keyword_of, starts_query};
 
 /// How deep brackets, `CASE` expressions and nested types may go.
 pub const MAX_NESTING: usize = 48;
@@ -14,6 +14,10 @@ pub const MAX_NESTING: usize = 48;
 /// How many operators, joins and set operations may be chained. Items of a list, such as rows of
 /// `VALUES`, members of `IN` and branches of `CASE`, count separately.
 pub const MAX_OPERATORS: usize = 1024;
+
+/// `sqlparser` may read a subquery once for each parenthesis directly around it, and those counts
+/// multiply as subqueries nest.
+const MAX_READINGS: usize = 1024;
 
 /// Upper bounds on the depth of a statement.
 #[derive(Debug, Clone, Copy)]
@@ -47,6 +51,10 @@ struct Group {
     item: usize,
     inner: usize,
     deepest_item: usize,
+    /// How many openers in a row end with this one.
+    run: usize,
+    /// How many times the parser may read these tokens.
+    readings: usize,
 }
 
 impl Group {
@@ -68,7 +76,8 @@ struct Groups {
 
 impl Groups {
     fn open(&mut self, opener: Opener) {
-        let group = Group { opener, ..Group::default() };
+        let group =
+            Group { opener, run: 1, readings: self.current.readings.max(1), ..Group::default() };
         self.enclosing.push(std::mem::replace(&mut self.current, group));
     }
 
@@ -87,7 +96,15 @@ impl Groups {
 
     fn advance(&mut self, previous: &Token, token: &Token) {
         use Keyword as K;
+        if *previous == Token::LParen && starts_query(token) {
+            self.current.readings *= self.current.run;
+        }
         match token {
+            Token::LParen if *previous == Token::LParen => {
+                let run = self.current.run + 1;
+                self.open(Opener::Bracket);
+                self.current.run = run;
+            }
             Token::LParen | Token::LBrace => self.open(Opener::Bracket),
             Token::LBracket => {
                 self.current.item += 1;
@@ -116,7 +133,7 @@ impl Groups {
             }
             Token::Word(_) if *previous == Token::Period => {}
             Token::Word(word) => self.keyword(word.keyword),
-            Token::Number(..) | Token::SingleQuotedString(_) | Token::Period => {}
+            Token::Number(..) | Token::SingleQuotedString(_) | Token::Period | Token::EOF => {}
             _ => self.current.item += 1,
         }
     }
@@ -166,6 +183,9 @@ impl Depth {
         self.operators = self.operators.max(groups.current.operators());
         let message = if self.nesting > MAX_NESTING {
             format!("the statement is nested too deeply: the limit is {MAX_NESTING} levels")
+        } else if groups.current.readings > MAX_READINGS {
+            "the statement is nested too deeply: remove doubled parentheses from its subqueries"
+                .into()
         } else if self.operators > MAX_OPERATORS {
             format!("more than {MAX_OPERATORS} operators are chained; use a list, such as IN (...)")
         } else {

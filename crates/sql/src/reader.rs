@@ -75,6 +75,10 @@ pub(crate) fn keyword_of(token: &Token) -> Keyword {
     }
 }
 
+pub(crate) fn starts_query(token: &Token) -> bool {
+    matches!(keyword_of(token), Keyword::SELECT | Keyword::WITH | Keyword::VALUES | Keyword::FROM)
+}
+
 /// The text of an unquoted word.
 pub(crate) fn bare_word(token: &Token) -> Option<&str> {
     match token {

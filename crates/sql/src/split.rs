@@ -15,6 +15,15 @@ pub struct Split {
 
 /// Splits `script` at each `;` outside quotes, comments and `DO BEGIN ... END DO`, in linear time.
 pub fn split(script: &str) -> Split {
+    split_at_most(script, usize::MAX)
+}
+
+/// Like [`split`], but reads no further than the first complete statement.
+pub fn split_first(script: &str) -> Split {
+    split_at_most(script, 1)
+}
+
+fn split_at_most(script: &str, limit: usize) -> Split {
     let mut statements = Vec::new();
     let mut current: Option<Range<usize>> = None;
     let mut block = Block::default();
@@ -26,6 +35,9 @@ pub fn split(script: &str) -> Split {
         block.advance(text);
         if text == ";" && !block.is_open {
             statements.extend(current.take());
+            if statements.len() == limit {
+                break;
+            }
         } else {
             let start = current.map_or(lexeme.range.start, |range| range.start);
             current = Some(start..lexeme.range.end);

@@ -44,7 +44,7 @@ pub(super) fn in_select(select: &Select) -> Clause {
         _ => false,
     });
     first([
-        (select.into.is_some(), "SELECT INTO"),
+        (select.into.is_some(), "INTO in a SELECT"),
         (select.prewhere.is_some(), "PREWHERE"),
         (!select.connect_by.is_empty(), "CONNECT BY"),
         (select.exclude.is_some(), "EXCLUDE after a list of columns"),

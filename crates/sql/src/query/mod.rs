@@ -18,7 +18,7 @@ use self::normalise::normalise;
 use crate::body::Definition;
 use crate::error::{Error, Result};
 use crate::options::Options;
-use crate::reader::{Reader, expected, keyword_of, new_parser};
+use crate::reader::{Reader, expected, keyword_of, new_parser, starts_query};
 use crate::statement::Statement;
 
 const MISPLACED_OPTIONS: &str = "read options must follow the name of a topic, or its alias";
@@ -49,10 +49,6 @@ pub fn read_index(hints: &[Expr]) -> Option<usize> {
         }
         _ => None,
     }
-}
-
-fn starts_query(token: &Token) -> bool {
-    matches!(keyword_of(token), Keyword::SELECT | Keyword::WITH | Keyword::VALUES | Keyword::FROM)
 }
 
 impl Reader<'_> {
