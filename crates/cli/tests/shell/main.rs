@@ -1,0 +1,8 @@
+//! Tests of the `freshet` binary, run as a user would run it.
+
+mod errors;
+mod formats;
+mod scripts;
+mod streaming;
+mod support;
+mod terminal;
