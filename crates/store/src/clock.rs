@@ -45,15 +45,12 @@ pub struct ManualClock {
 impl ManualClock {
     /// A clock that stands at `now`.
     pub fn new(now: i64) -> Self {
-        Self {
-            now: watch::Sender::new(now),
-        }
+        Self { now: watch::Sender::new(now) }
     }
 
     /// Moves the clock on, and wakes the sleepers whose time has come.
     pub fn advance(&self, by: Duration) {
-        self.now
-            .send_modify(|now| *now = now.saturating_add(nanos(by)));
+        self.now.send_modify(|now| *now = now.saturating_add(nanos(by)));
     }
 
     /// Makes the clock jump, in either direction.

@@ -212,11 +212,7 @@ pub(crate) fn check_storable(schema: &SchemaRef) -> Result<()> {
 }
 
 fn write_options() -> Result<IpcWriteOptions> {
-    Ok(IpcWriteOptions::try_new(
-        ALIGNMENT,
-        false,
-        MetadataVersion::V5,
-    )?)
+    Ok(IpcWriteOptions::try_new(ALIGNMENT, false, MetadataVersion::V5)?)
 }
 
 fn schema_message(schema: &Schema) -> Result<Vec<u8>> {

@@ -75,11 +75,7 @@ impl Commit {
     /// Adds a record to a journal. `number` must exceed every number that the journal has had,
     /// trimmed or not, which fences a stale writer.
     pub fn journal_append(&mut self, journal: u64, number: u64, record: Bytes) {
-        self.ops.push(Op::JournalAppend {
-            journal,
-            number,
-            record: Payload(record),
-        });
+        self.ops.push(Op::JournalAppend { journal, number, record: Payload(record) });
     }
 
     /// Removes a journal's records numbered below `below`.
@@ -95,11 +91,7 @@ impl Commit {
     /// Keeps `retention_period` from removing anything at or after `offsets`, where a missing
     /// partition means 0. This replaces the holder's earlier hold.
     pub fn set_hold(&mut self, topic: TopicId, holder: u64, offsets: Vec<u64>) {
-        self.ops.push(Op::SetHold {
-            topic,
-            holder,
-            offsets,
-        });
+        self.ops.push(Op::SetHold { topic, holder, offsets });
     }
 
     /// Ends a hold, if the topic and the hold exist.
@@ -109,11 +101,7 @@ impl Commit {
 
     /// Sets a producer's frontier. The topic may be sealed.
     pub fn set_producer(&mut self, topic: TopicId, producer: u64, frontier: Frontier) {
-        self.ops.push(Op::SetProducer {
-            topic,
-            producer,
-            frontier,
-        });
+        self.ops.push(Op::SetProducer { topic, producer, frontier });
     }
 
     /// Leaves a producer out of the topic's frontier, if the topic and the producer exist.

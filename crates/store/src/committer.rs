@@ -77,11 +77,7 @@ impl Committer {
         let mut queue = self.queue.lock();
         match self.admit(&commit, size) {
             Ok(()) => {
-                queue.push_back(Request {
-                    commit,
-                    size,
-                    reply,
-                });
+                queue.push_back(Request { commit, size, reply });
                 drop(queue);
                 self.queued.notify_one();
             }
@@ -90,10 +86,7 @@ impl Committer {
                 drop(reply.send(Err(error)));
             }
         }
-        PendingCommit {
-            committer: self.clone(),
-            outcome,
-        }
+        PendingCommit { committer: self.clone(), outcome }
     }
 
     fn admit(&self, commit: &Commit, size: u64) -> Result<()> {

@@ -168,24 +168,15 @@ pub enum Error {
 impl Error {
     /// A failure of the storage, for implementers of [`LogDevice`](crate::LogDevice).
     pub fn io(action: &'static str, object: impl Display, cause: impl Display) -> Self {
-        Self::Io {
-            action,
-            object: object.to_string(),
-            cause: cause.to_string(),
-        }
+        Self::Io { action, object: object.to_string(), cause: cause.to_string() }
     }
 
     pub(crate) fn damaged(object: impl Display, reason: impl Display) -> Self {
-        Self::Damaged {
-            object: object.to_string(),
-            reason: reason.to_string(),
-        }
+        Self::Damaged { object: object.to_string(), reason: reason.to_string() }
     }
 
     pub(crate) fn no_topic(id: crate::TopicId) -> Self {
-        Self::TopicNotFound {
-            topic: format!("#{id}"),
-        }
+        Self::TopicNotFound { topic: format!("#{id}") }
     }
 }
 

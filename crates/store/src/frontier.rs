@@ -23,10 +23,7 @@ impl Frontier {
         let finished = producers.len() > 0;
         let mut running = producers.filter(|producer| !producer.finished);
         let Some(mut meet) = running.next().cloned() else {
-            return Self {
-                finished,
-                ..Self::default()
-            };
+            return Self { finished, ..Self::default() };
         };
         for producer in running {
             meet.columns.retain(|column, least| {

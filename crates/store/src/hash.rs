@@ -141,16 +141,11 @@ fn numbers<T: ArrowNativeType>(array: &dyn Array, word: impl Fn(T) -> u64) -> Ve
 fn wide_numbers(array: &dyn Array, width: usize) -> Vec<u64> {
     let data = array.to_data();
     let values = &data.buffers()[0][data.offset() * width..][..data.len() * width];
-    values
-        .chunks_exact(width)
-        .map(XxHash3_64::oneshot)
-        .collect()
+    values.chunks_exact(width).map(XxHash3_64::oneshot).collect()
 }
 
 fn strings(values: impl Iterator<Item = Option<impl AsRef<[u8]>>>) -> Vec<u64> {
-    values
-        .map(|value| value.map_or(NULL, |value| XxHash3_64::oneshot(value.as_ref())))
-        .collect()
+    values.map(|value| value.map_or(NULL, |value| XxHash3_64::oneshot(value.as_ref()))).collect()
 }
 
 fn dictionary(array: &dyn Array) -> Result<Vec<u64>> {
@@ -177,9 +172,8 @@ fn list_views<O: OffsetSizeTrait>(list: &GenericListViewArray<O>) -> Result<Vec<
 fn delimited<O: OffsetSizeTrait>(items: &dyn Array, offsets: &[O]) -> Result<Vec<u64>> {
     let first = offsets[0].as_usize();
     let end = offsets[offsets.len() - 1].as_usize();
-    let ranges = offsets
-        .windows(2)
-        .map(|pair| pair[0].as_usize() - first..pair[1].as_usize() - first);
+    let ranges =
+        offsets.windows(2).map(|pair| pair[0].as_usize() - first..pair[1].as_usize() - first);
     Ok(sequences(&words(&items.slice(first, end - first))?, ranges))
 }
 

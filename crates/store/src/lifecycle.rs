@@ -45,19 +45,13 @@ pub(crate) struct OpenStore {
 
 impl OpenStore {
     pub fn open(storage: &Storage, clock: Arc<dyn Clock>, options: StoreOptions) -> Result<Self> {
-        storage.log().acquire(Owner {
-            pid: std::process::id(),
-            since: clock.now(),
-        })?;
+        storage.log().acquire(Owner { pid: std::process::id(), since: clock.now() })?;
         let ownership = Ownership(storage.log());
         let committer = Arc::new(recover(storage, clock, options)?);
         let store = Self {
             maintenance: Arc::new(Maintenance::new(committer.clone(), storage.log())),
             committer,
-            running: Mutex::new(Some(Running {
-                threads: Vec::new(),
-                _ownership: ownership,
-            })),
+            running: Mutex::new(Some(Running { threads: Vec::new(), _ownership: ownership })),
         };
 
         let committer = store.committer.clone();

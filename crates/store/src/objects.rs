@@ -48,9 +48,7 @@ impl Objects {
     pub fn stop_writes(&self, cause: &Error) -> Error {
         let failure = self.log_failure.get_or_init(|| {
             tracing::error!(%cause, "the log failed; writes are stopped");
-            Error::WritesStopped {
-                cause: cause.to_string(),
-            }
+            Error::WritesStopped { cause: cause.to_string() }
         });
         failure.clone()
     }
@@ -86,9 +84,7 @@ impl Objects {
     }
 
     pub fn get(&self, path: &Path) -> Result<Option<Bytes>> {
-        self.run("read", path, async {
-            self.store.get(path).await?.bytes().await
-        })
+        self.run("read", path, async { self.store.get(path).await?.bytes().await })
     }
 
     /// Reads parts of an object that must exist and be long enough.
@@ -106,8 +102,7 @@ impl Objects {
     /// Deletes an object. One that is already gone counts as deleted.
     pub fn delete(&self, path: &Path) -> Result<()> {
         self.check_writable()?;
-        self.run("delete", path, async { self.store.delete(path).await })
-            .map(drop)
+        self.run("delete", path, async { self.store.delete(path).await }).map(drop)
     }
 
     /// Every object under `directory`, at any depth.

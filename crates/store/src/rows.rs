@@ -51,11 +51,7 @@ impl Rows {
     /// The same rows, without the text and dictionary values of others that they keep alive.
     pub(crate) fn compact(self) -> Result<Self> {
         let columns = self.batch.columns().iter().map(codec::compact);
-        let batch = batch_of(
-            self.batch.schema_ref(),
-            columns.collect::<Result<_>>()?,
-            self.len(),
-        )?;
+        let batch = batch_of(self.batch.schema_ref(), columns.collect::<Result<_>>()?, self.len())?;
         Ok(Self { batch, ..self })
     }
 
@@ -116,11 +112,7 @@ pub(crate) fn batch_of(
     rows: usize,
 ) -> Result<RecordBatch> {
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    Ok(RecordBatch::try_new_with_options(
-        schema.clone(),
-        columns,
-        &options,
-    )?)
+    Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
 }
 
 fn bytes(array: &dyn Array, rows: Range<usize>) -> usize {

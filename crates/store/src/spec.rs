@@ -61,18 +61,14 @@ impl TopicSpec {
     /// A raw topic with one partition that keeps its messages for ever.
     pub fn raw(name: impl Into<String>) -> Self {
         let data = Field::new(RAW_COLUMN, DataType::Binary, false);
-        Self {
-            raw: true,
-            ..Self::typed(name, Arc::new(Schema::new(vec![data])))
-        }
+        Self { raw: true, ..Self::typed(name, Arc::new(Schema::new(vec![data]))) }
     }
 
     /// The size at which a block is cut. Retention removes whole extents, so a small cap needs
     /// small blocks to keep anything at all.
     pub(crate) fn block_bytes(&self) -> u64 {
         let usual = if self.raw { 1 << 20 } else { 2 << 20 };
-        self.retention_bytes
-            .map_or(usual, |cap| (cap / 8).clamp(4 << 10, usual))
+        self.retention_bytes.map_or(usual, |cap| (cap / 8).clamp(4 << 10, usual))
     }
 
     pub(crate) fn check(&self) -> Result<()> {
@@ -121,10 +117,7 @@ impl TopicSpec {
     }
 
     fn invalid(&self, reason: impl Into<String>) -> Error {
-        Error::InvalidTopic {
-            topic: self.name.clone(),
-            reason: reason.into(),
-        }
+        Error::InvalidTopic { topic: self.name.clone(), reason: reason.into() }
     }
 }
 

@@ -105,9 +105,7 @@ impl Store {
 
     /// All topics as of one commit, by id.
     pub fn topics(&self) -> Vec<Arc<Topic>> {
-        (self.catalog().topics.values())
-            .map(|state| state.topic.clone())
-            .collect()
+        (self.catalog().topics.values()).map(|state| state.topic.clone()).collect()
     }
 
     /// The sequence number of the newest visible commit, and `topics` as of it.
@@ -115,12 +113,7 @@ impl Store {
         self.objects().check_open()?;
         let catalog = self.catalog();
         let topics = (topics.iter())
-            .map(|&id| {
-                catalog
-                    .topic(id)
-                    .cloned()
-                    .ok_or_else(|| Error::no_topic(id))
-            })
+            .map(|&id| catalog.topic(id).cloned().ok_or_else(|| Error::no_topic(id)))
             .collect::<Result<_>>()?;
         Ok((catalog.counters.sequence, topics))
     }
@@ -153,9 +146,7 @@ impl Store {
         let location = blob_path(path)?;
         match self.objects().get(&location)? {
             Some(stored) => envelope::open(Kind::Blob, &location, &stored),
-            None => Err(Error::BlobNotFound {
-                path: path.to_owned(),
-            }),
+            None => Err(Error::BlobNotFound { path: path.to_owned() }),
         }
     }
 

@@ -57,11 +57,7 @@ impl Catalog {
         for topic in new_producers {
             self.update_frontier(topic, effects);
         }
-        Receipt {
-            sequence: commit.sequence,
-            write_time: commit.write_time,
-            appended,
-        }
+        Receipt { sequence: commit.sequence, write_time: commit.write_time, appended }
     }
 
     /// Gives `None` if the op names something that does not exist, and so does nothing.
@@ -92,19 +88,13 @@ impl Catalog {
                 state.topic.retire();
                 effects.wake_watchers(&state);
             }
-            Op::Append {
-                topic, contents, ..
-            } => {
+            Op::Append { topic, contents, .. } => {
                 let spans = self.append(topic, contents, effects)?.into_iter();
                 appended.extend(spans.map(|(partition, offsets)| (topic, partition, offsets)));
             }
             Op::Put { key, value } => drop(self.records.insert(key, value)),
             Op::Delete { key } => drop(self.records.remove(&key)),
-            Op::JournalAppend {
-                journal,
-                number,
-                record,
-            } => {
+            Op::JournalAppend { journal, number, record } => {
                 let journal = self.journals.entry(journal).or_default();
                 journal.last = number;
                 journal.records.push_back((number, record));
@@ -114,11 +104,7 @@ impl Catalog {
                 records.drain(..records.partition_point(|(number, _)| *number < below));
             }
             Op::JournalDrop { journal } => drop(self.journals.remove(&journal)),
-            Op::SetHold {
-                topic,
-                holder,
-                offsets,
-            } => {
+            Op::SetHold { topic, holder, offsets } => {
                 let state = self.topics.get_mut(&topic)?;
                 state.holds.insert(holder, offsets);
                 effects.reconsider_expiry(state);
@@ -128,11 +114,7 @@ impl Catalog {
                 state.holds.remove(&holder);
                 effects.reconsider_expiry(state);
             }
-            Op::SetProducer {
-                topic,
-                producer,
-                frontier,
-            } => {
+            Op::SetProducer { topic, producer, frontier } => {
                 let state = self.topics.get_mut(&topic)?;
                 state.producers.insert(producer, frontier);
             }
@@ -184,20 +166,11 @@ impl Catalog {
     pub fn apply_upkeep(&mut self, upkeep: Upkeep) {
         match upkeep {
             Upkeep::BeginEpoch => self.counters.epoch += 1,
-            Upkeep::Replace {
-                topic,
-                created,
-                piece,
-            } => match self.incarnation(topic, created) {
+            Upkeep::Replace { topic, created, piece } => match self.incarnation(topic, created) {
                 Some(_) => self.reshape(topic, |topic| topic.replace(*piece)),
                 None => piece.retire(&self.segments),
             },
-            Upkeep::Trim {
-                topic,
-                created,
-                rule,
-                cut,
-            } => {
+            Upkeep::Trim { topic, created, rule, cut } => {
                 let state = self.incarnation(topic, created);
                 if state.is_some_and(|state| still_allows(state, rule, &cut)) {
                     self.reshape(topic, |topic| topic.trim(cut));

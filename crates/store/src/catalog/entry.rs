@@ -130,18 +130,9 @@ pub(crate) enum Upkeep {
     /// The store was opened.
     BeginEpoch,
     /// A new segment takes over a run of extents.
-    Replace {
-        topic: TopicId,
-        created: u64,
-        piece: Box<Piece>,
-    },
+    Replace { topic: TopicId, created: u64, piece: Box<Piece> },
     /// Retention removes the oldest extents.
-    Trim {
-        topic: TopicId,
-        created: u64,
-        rule: Retention,
-        cut: Cut,
-    },
+    Trim { topic: TopicId, created: u64, rule: Retention, cut: Cut },
 }
 
 /// The setting under which a trim was planned.

@@ -83,12 +83,7 @@ pub(crate) struct Journal {
 impl Catalog {
     pub fn new(segments: Arc<Segments>) -> Self {
         Self {
-            counters: Counters {
-                sequence: 0,
-                write_time: i64::MIN,
-                next_id: 1,
-                epoch: 0,
-            },
+            counters: Counters { sequence: 0, write_time: i64::MIN, next_id: 1, epoch: 0 },
             topics: BTreeMap::new(),
             records: BTreeMap::new(),
             journals: BTreeMap::new(),
@@ -108,9 +103,7 @@ impl Catalog {
 
     pub fn live_segments(&self) -> HashSet<SegmentId> {
         let pieces = self.topics.values().flat_map(|state| state.topic.pieces());
-        pieces
-            .filter_map(|piece| piece.segment().map(|segment| segment.id))
-            .collect()
+        pieces.filter_map(|piece| piece.segment().map(|segment| segment.id)).collect()
     }
 
     fn insert(&mut self, state: TopicState) {

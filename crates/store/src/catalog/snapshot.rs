@@ -60,9 +60,7 @@ impl Snapshot {
 
     pub fn load(objects: &Objects) -> Result<Option<Self>> {
         let stored = objects.get(&Path::from(PATH))?;
-        stored
-            .map(|data| envelope::open_value(Kind::Snapshot, &PATH, &data))
-            .transpose()
+        stored.map(|data| envelope::open_value(Kind::Snapshot, &PATH, &data)).transpose()
     }
 
     pub fn into_catalog(self, segments: &Arc<Segments>) -> Catalog {

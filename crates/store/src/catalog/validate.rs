@@ -24,11 +24,7 @@ pub(crate) struct Validator<'a> {
 
 impl<'a> Validator<'a> {
     pub fn new(catalog: &'a Catalog) -> Self {
-        Self {
-            catalog,
-            accepted: Overlay::default(),
-            current: Overlay::default(),
-        }
+        Self { catalog, accepted: Overlay::default(), current: Overlay::default() }
     }
 
     /// Checks the next commit. Later ones see it only after [`accept`](Self::accept).
@@ -48,9 +44,7 @@ impl<'a> Validator<'a> {
             Op::CreateTopic { topic, spec } => {
                 spec.check()?;
                 if let Some(existing) = self.spec(*topic) {
-                    return Err(Error::TopicExists {
-                        topic: existing.name.clone(),
-                    });
+                    return Err(Error::TopicExists { topic: existing.name.clone() });
                 }
                 self.define(*topic, spec)?;
             }
@@ -59,20 +53,12 @@ impl<'a> Validator<'a> {
                 self.define(*topic, spec)?;
             }
             Op::DropTopic { topic } => drop(self.undefine(*topic)?),
-            Op::Append {
-                topic,
-                staged_for: Some(staged_for),
-                ..
-            } => self.check_append(*topic, staged_for)?,
-            &Op::JournalAppend {
-                journal, number, ..
-            } => {
+            Op::Append { topic, staged_for: Some(staged_for), .. } => {
+                self.check_append(*topic, staged_for)?
+            }
+            &Op::JournalAppend { journal, number, .. } => {
                 if let Some(last) = self.last_number(journal).filter(|&last| number <= last) {
-                    return Err(Error::JournalFenced {
-                        journal,
-                        number,
-                        last,
-                    });
+                    return Err(Error::JournalFenced { journal, number, last });
                 }
                 self.current.journals.insert(journal, Some(number));
             }
@@ -91,12 +77,8 @@ impl<'a> Validator<'a> {
             spec.schema == staged_for.schema && spec.partitions >= staged_for.partitions
         };
         match self.spec(topic).filter(fits) {
-            None => Err(Error::TopicNotFound {
-                topic: staged_for.name.clone(),
-            }),
-            Some(spec) if spec.sealed => Err(Error::TopicSealed {
-                topic: spec.name.clone(),
-            }),
+            None => Err(Error::TopicNotFound { topic: staged_for.name.clone() }),
+            Some(spec) if spec.sealed => Err(Error::TopicSealed { topic: spec.name.clone() }),
             Some(_) => Ok(()),
         }
     }
@@ -104,9 +86,7 @@ impl<'a> Validator<'a> {
     fn define(&mut self, topic: TopicId, spec: &Arc<TopicSpec>) -> Result<()> {
         let name = folded(&spec.name);
         if let Some(existing) = self.owner_of(&name).and_then(|owner| self.spec(owner)) {
-            return Err(Error::TopicExists {
-                topic: existing.name.clone(),
-            });
+            return Err(Error::TopicExists { topic: existing.name.clone() });
         }
         self.current.names.insert(name, Some(topic));
         self.current.topics.insert(topic, Some(spec.clone()));

@@ -69,8 +69,7 @@ impl Frame {
         header[16..20].copy_from_slice(&crc32fast::hash(payload).to_le_bytes());
         let checksum = header_checksum(header, salt);
         header[HEADER_CHECKSUM_AT..].copy_from_slice(&checksum.to_le_bytes());
-        self.bytes
-            .resize(self.bytes.len().next_multiple_of(ALIGNMENT), 0);
+        self.bytes.resize(self.bytes.len().next_multiple_of(ALIGNMENT), 0);
         self.bytes
     }
 }
@@ -98,9 +97,7 @@ pub(super) fn read(file: &[u8], at: usize, salt: u64) -> Option<StoredFrame<'_>>
 
 /// Whether a later frame shows that the file was once synced beyond `at`.
 pub(super) fn was_synced_past(file: &[u8], at: usize, salt: u64) -> bool {
-    (at + ALIGNMENT..file.len())
-        .step_by(ALIGNMENT)
-        .any(|at| header_at(file, at, salt).is_some())
+    (at + ALIGNMENT..file.len()).step_by(ALIGNMENT).any(|at| header_at(file, at, salt).is_some())
 }
 
 fn header_at(file: &[u8], at: usize, salt: u64) -> Option<&[u8]> {

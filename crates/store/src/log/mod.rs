@@ -60,12 +60,7 @@ impl Log {
         device.write(file, 0, &header)?;
         device.sync(file)?;
         let offset = header.len() as u64;
-        Ok(Self {
-            device,
-            end: Position { file, offset },
-            salt,
-            replay_cost: 0,
-        })
+        Ok(Self { device, end: Position { file, offset }, salt, replay_cost: 0 })
     }
 
     pub fn end(&self) -> Position {
@@ -110,7 +105,5 @@ impl Log {
 /// Removes the files that a snapshot has made needless.
 pub(crate) fn remove_before(device: &dyn LogDevice, first_needed: u64) -> Result<()> {
     let files = device.list()?.into_iter();
-    files
-        .filter(|&file| file < first_needed)
-        .try_for_each(|file| device.remove(file))
+    files.filter(|&file| file < first_needed).try_for_each(|file| device.remove(file))
 }

@@ -40,10 +40,7 @@ pub(crate) fn recover<E: DeserializeOwned>(
         number += 1;
     };
 
-    let end = Position {
-        file: number,
-        offset: last.end,
-    };
+    let end = Position { file: number, offset: last.end };
     let ends_early = |evidence: &str| {
         let reason = format!("it is unreadable from byte {}, but {evidence}", last.end);
         Err(Error::damaged(FileName(number), reason))
@@ -68,12 +65,7 @@ pub(crate) fn recover<E: DeserializeOwned>(
     }
     // What a killed process wrote may be only in the page cache, and is about to become visible.
     device.sync(number)?;
-    Ok(Log {
-        device,
-        end,
-        salt: last.salt,
-        replay_cost,
-    })
+    Ok(Log { device, end, salt: last.salt, replay_cost })
 }
 
 /// Whether there is no log, or only the torn header of its first file.
@@ -126,11 +118,5 @@ fn replay_file<E: DeserializeOwned>(
     if torn && frame::was_synced_past(&file, at, salt) {
         return Err(damaged(at, "fails its checksum, and later records exist"));
     }
-    Ok(ReplayedFile {
-        salt,
-        end: at as u64,
-        entries,
-        continued,
-        torn,
-    })
+    Ok(ReplayedFile { salt, end: at as u64, entries, continued, torn })
 }

@@ -64,11 +64,7 @@ impl Maintenance {
             snapshot_owed: false,
             next_expiry: None,
         };
-        Self {
-            committer,
-            device,
-            progress: Mutex::new(progress),
-        }
+        Self { committer, device, progress: Mutex::new(progress) }
     }
 
     /// The work of the maintenance thread. `timers` is only ever used for sleeping.
@@ -117,12 +113,7 @@ impl Maintenance {
     /// One step's failure does not hold up the others; the first is reported at the end.
     pub fn pass(&self, everything: bool) -> Result<Option<i64>> {
         let mut progress = self.progress.lock();
-        let Committer {
-            catalog,
-            segments,
-            options,
-            ..
-        } = &*self.committer;
+        let Committer { catalog, segments, options, .. } = &*self.committer;
         self.committer.check_open()?;
         segments.objects.check_writable()?;
 

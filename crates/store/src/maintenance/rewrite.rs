@@ -79,16 +79,12 @@ pub(super) fn rewrite(topic: &Topic, run: &[Arc<Piece>], id: SegmentId) -> Resul
     let mut starts = BTreeMap::new();
     for (extent, block) in extents.iter().zip(block_of) {
         builder.add_committed_extent(block, extent);
-        starts
-            .entry(extent.partition)
-            .or_insert(extent.offsets.start);
+        starts.entry(extent.partition).or_insert(extent.offsets.start);
     }
     let (_, parts, content) = builder.finish()?;
     topic.segments.objects.put(&id.path(), parts)?;
     let stamp = run[run.len() - 1].stamp.clone();
-    Ok(Piece::new(content, first_extent, stamp, |partition| {
-        starts[&partition]
-    }))
+    Ok(Piece::new(content, first_extent, stamp, |partition| starts[&partition]))
 }
 
 /// Groups the indices of `extents` into blocks, each of one partition and of whole extents.

@@ -54,12 +54,7 @@ impl SegmentBuilder {
 
     /// Makes all of `block` the next extent, of a commit that is yet to come.
     pub fn add_new_extent(&mut self, block: u32, rows: usize, bytes: u64) {
-        self.footer.extents.push(StoredExtent {
-            block,
-            rows: rows as u32,
-            bytes,
-            stamp: None,
-        });
+        self.footer.extents.push(StoredExtent { block, rows: rows as u32, bytes, stamp: None });
     }
 
     /// Makes the next rows of `block` the next extent, just as it was committed.

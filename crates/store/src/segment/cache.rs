@@ -14,13 +14,7 @@ pub(super) struct FooterCache {
 
 impl FooterCache {
     pub fn new(capacity: u64) -> Self {
-        Self {
-            capacity,
-            size: 0,
-            tick: 0,
-            footers: HashMap::new(),
-            by_last_use: BTreeMap::new(),
-        }
+        Self { capacity, size: 0, tick: 0, footers: HashMap::new(), by_last_use: BTreeMap::new() }
     }
 
     pub fn get(&mut self, id: SegmentId) -> Option<Arc<Footer>> {

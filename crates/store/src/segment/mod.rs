@@ -38,10 +38,7 @@ impl SegmentId {
 
     fn parse(path: &Path) -> Option<Self> {
         let (epoch, number) = path.filename()?.strip_suffix(".seg")?.split_once('-')?;
-        Some(Self {
-            epoch: epoch.parse().ok()?,
-            number: number.parse().ok()?,
-        })
+        Some(Self { epoch: epoch.parse().ok()?, number: number.parse().ok()? })
     }
 }
 
@@ -166,10 +163,7 @@ pub(crate) struct Uncommitted {
 
 impl Uncommitted {
     pub fn new(segments: Arc<Segments>) -> Self {
-        Self {
-            segments,
-            ids: Vec::new(),
-        }
+        Self { segments, ids: Vec::new() }
     }
 
     /// Names a new segment. It is tracked from now, as even a failed put may have stored it.

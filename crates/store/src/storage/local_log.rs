@@ -69,11 +69,7 @@ impl LocalLog {
         // The lock file comes first, as it marks the directory as ours.
         open_or_create(&root.join(LOCK_FILE))?;
         create_directories(&root.join("log"))?;
-        Ok(Self {
-            root: root.to_owned(),
-            lock: Mutex::default(),
-            active: Mutex::default(),
-        })
+        Ok(Self { root: root.to_owned(), lock: Mutex::default(), active: Mutex::default() })
     }
 
     /// Whether `root` is a database, even one whose lock file somebody removed.
@@ -112,10 +108,7 @@ impl LocalLog {
         let read = || {
             let note = fs::read_to_string(self.root.join(LOCK_FILE)).ok()?;
             let (pid, since) = note.strip_suffix('\n')?.split_once(' ')?;
-            Some(Owner {
-                pid: pid.parse().ok()?,
-                since: since.parse().ok()?,
-            })
+            Some(Owner { pid: pid.parse().ok()?, since: since.parse().ok()? })
         };
         (0..20).find_map(|attempt| {
             std::thread::sleep(Duration::from_millis(attempt));
@@ -195,11 +188,7 @@ impl LogDevice for LocalLog {
 }
 
 fn open_or_create(path: &Path) -> io::Result<File> {
-    File::options()
-        .write(true)
-        .create(true)
-        .truncate(false)
-        .open(path)
+    File::options().write(true).create(true).truncate(false).open(path)
 }
 
 fn file_numbers(root: &Path) -> io::Result<Vec<u64>> {

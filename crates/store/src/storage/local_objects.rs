@@ -62,11 +62,7 @@ impl LocalObjects {
             file.sync_data()?;
             let _directories = self.directories.lock();
             create_directories(directory)?;
-            if replace {
-                fs::rename(&staged, &path)
-            } else {
-                fs::hard_link(&staged, &path)
-            }
+            if replace { fs::rename(&staged, &path) } else { fs::hard_link(&staged, &path) }
         };
         let published = publish();
         if published.is_err() || !replace {
@@ -127,10 +123,7 @@ fn convert(location: &Path, error: io::Error) -> Error {
     match kind {
         io::ErrorKind::NotFound => Error::NotFound { path, source },
         io::ErrorKind::AlreadyExists => Error::AlreadyExists { path, source },
-        _ => Error::Generic {
-            store: "file system",
-            source,
-        },
+        _ => Error::Generic { store: "file system", source },
     }
 }
 
@@ -159,12 +152,8 @@ impl ObjectStore for LocalObjects {
             PutMode::Create => false,
             PutMode::Update(_) => return Err(unsupported("conditional updates")),
         };
-        self.write(location, &payload, replace)
-            .map_err(|error| convert(location, error))?;
-        Ok(PutResult {
-            e_tag: None,
-            version: None,
-        })
+        self.write(location, &payload, replace).map_err(|error| convert(location, error))?;
+        Ok(PutResult { e_tag: None, version: None })
     }
 
     async fn put_multipart_opts(
@@ -204,12 +193,7 @@ impl ObjectStore for LocalObjects {
 
     async fn get_ranges(&self, location: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         File::open(self.path(location))
-            .and_then(|file| {
-                ranges
-                    .iter()
-                    .map(|range| read_range(&file, range))
-                    .collect()
-            })
+            .and_then(|file| ranges.iter().map(|range| read_range(&file, range)).collect())
             .map_err(|error| convert(location, error))
     }
 
@@ -220,8 +204,7 @@ impl ObjectStore for LocalObjects {
         let this = self.clone();
         let remove = move |location: Result<Path>| {
             let location = location?;
-            this.remove(&location)
-                .map_err(|error| convert(&location, error))?;
+            this.remove(&location).map_err(|error| convert(&location, error))?;
             Ok(location)
         };
         locations.map(remove).boxed()

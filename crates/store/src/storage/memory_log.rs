@@ -25,10 +25,7 @@ impl LogDevice for MemoryLog {
     fn acquire(&self, owner: Owner) -> Result<()> {
         let mut current = self.owner.lock();
         if current.is_some() {
-            return Err(Error::Locked {
-                location: "memory://".to_owned(),
-                owner: *current,
-            });
+            return Err(Error::Locked { location: "memory://".to_owned(), owner: *current });
         }
         *current = Some(owner);
         Ok(())

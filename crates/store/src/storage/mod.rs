@@ -93,9 +93,7 @@ impl Storage {
         create_directories(&root).map_err(failed)?;
         // In this order, so that a database being made by another process is seen as one.
         if !is_empty(&root).map_err(failed)? && !LocalLog::exists_in(&root) {
-            return Err(Error::NotADatabase {
-                path: path.display().to_string(),
-            });
+            return Err(Error::NotADatabase { path: path.display().to_string() });
         }
         let log = LocalLog::new(&root).map_err(failed)?;
         let objects = LocalObjects::new(root.join("objects")).map_err(failed)?;

@@ -36,10 +36,7 @@ impl PieceIndex {
             if lists.by_partition.len() <= partition {
                 lists.by_partition.resize_with(partition + 1, Vec::new);
             }
-            lists.by_partition[partition].push(Span {
-                piece: self.len,
-                end_offset: offsets.end,
-            });
+            lists.by_partition[partition].push(Span { piece: self.len, end_offset: offsets.end });
         }
         lists.pieces.push(piece);
         self.len += 1;

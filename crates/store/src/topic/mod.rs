@@ -59,10 +59,7 @@ pub struct Budget {
 
 impl Budget {
     /// No limit.
-    pub const UNLIMITED: Self = Self {
-        rows: u64::MAX,
-        bytes: u64::MAX,
-    };
+    pub const UNLIMITED: Self = Self { rows: u64::MAX, bytes: u64::MAX };
 }
 
 /// The part of a topic that a catalog snapshot stores beside its pieces.

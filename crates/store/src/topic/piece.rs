@@ -136,10 +136,7 @@ pub(super) struct RowLocation {
 impl OpenPiece {
     pub fn new(piece: Arc<Piece>, segments: &Segments) -> Result<Self> {
         let footer = piece.segment().map(|segment| segments.footer(segment));
-        Ok(Self {
-            footer: footer.transpose()?,
-            piece,
-        })
+        Ok(Self { footer: footer.transpose()?, piece })
     }
 
     /// The index of the extent that holds an offset, which must be in this piece.

@@ -84,11 +84,7 @@ impl Topic {
         stored.sort_unstable();
         stored.dedup();
         stored.push(self.codec.lag_column());
-        Ok(Projection {
-            schema: Arc::new(schema),
-            requested,
-            stored,
-        })
+        Ok(Projection { schema: Arc::new(schema), requested, stored })
     }
 
     fn slices(&self, extents: &[Extent]) -> Result<Vec<Slice>> {
@@ -107,11 +103,7 @@ impl Topic {
                     Some(last) if last.block_key() == key && last.rows.end == rows.start => {
                         last.rows.end = rows.end;
                     }
-                    _ => slices.push(Slice {
-                        piece: open.clone(),
-                        block: at.block,
-                        rows,
-                    }),
+                    _ => slices.push(Slice { piece: open.clone(), block: at.block, rows }),
                 }
                 offset = end;
             }

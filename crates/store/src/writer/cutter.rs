@@ -89,11 +89,7 @@ impl Cutter {
 
     fn cut(&mut self, round: Rows, emit: &mut impl FnMut(Block) -> Result<()>) -> Result<()> {
         if self.spec.partitions == 1 {
-            return emit(Block {
-                partition: 0,
-                bytes: round.bytes(0..round.len()),
-                rows: round,
-            });
+            return emit(Block { partition: 0, bytes: round.bytes(0..round.len()), rows: round });
         }
 
         let mut blocks = Vec::new();

@@ -62,13 +62,7 @@ impl TopicWriter {
         self.check_usable()?;
         self.cutter.flush(&mut |block| self.stager.push(block))?;
         let (contents, resources) = self.stager.finish()?;
-        Ok(Staged {
-            topic: self.topic,
-            spec: self.spec,
-            rows: self.rows,
-            contents,
-            resources,
-        })
+        Ok(Staged { topic: self.topic, spec: self.spec, rows: self.rows, contents, resources })
     }
 
     fn check_usable(&self) -> Result<()> {
@@ -117,10 +111,7 @@ impl TopicWriter {
     }
 
     fn mismatch(&self, reason: String) -> Error {
-        Error::SchemaMismatch {
-            topic: self.spec.name.clone(),
-            reason,
-        }
+        Error::SchemaMismatch { topic: self.spec.name.clone(), reason }
     }
 }
 

@@ -30,10 +30,7 @@ pub(crate) struct Reservation {
 impl Reservation {
     fn try_new(memory: &Arc<TailMemory>, bytes: u64, limit: u64) -> Option<Self> {
         let staged = memory.staged.fetch_add(bytes, Ordering::Relaxed) + bytes;
-        let reservation = Self {
-            memory: memory.clone(),
-            bytes,
-        };
+        let reservation = Self { memory: memory.clone(), bytes };
         (staged + memory.committed.load(Ordering::Relaxed) <= limit).then_some(reservation)
     }
 }
@@ -133,10 +130,7 @@ impl Stager {
             self.contents.push(content);
         }
         self.upload.wait()?;
-        let resources = Resources {
-            segments: self.uncommitted,
-            _memory: memory,
-        };
+        let resources = Resources { segments: self.uncommitted, _memory: memory };
         Ok((self.contents, resources))
     }
 
@@ -173,9 +167,6 @@ fn inline(codec: &Codec, block: &Block) -> Result<Content> {
         extents: 1,
         bytes: block.bytes,
         rows: vec![(block.partition, block.rows.len() as u64)],
-        body: Body::Inline {
-            has_lag,
-            data: Payload(parts.concat().into()),
-        },
+        body: Body::Inline { has_lag, data: Payload(parts.concat().into()) },
     })
 }

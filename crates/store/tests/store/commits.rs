@@ -18,9 +18,8 @@ fn behind_a_sync<T>(db: &Db, faults: &Faults, queue: impl FnOnce() -> T) -> T {
 fn queued_commits_share_one_sync_and_keep_their_order() {
     let (db, faults) = Db::faulty(manual());
     let syncs = faults.log_sync.calls();
-    let pending: Vec<_> = behind_a_sync(&db, &faults, || {
-        (0..50).map(|n| db.put(&n.to_string())).collect()
-    });
+    let pending: Vec<_> =
+        behind_a_sync(&db, &faults, || (0..50).map(|n| db.put(&n.to_string())).collect());
     let sequences = pending.into_iter().map(|p| p.wait().unwrap().sequence);
     assert!(sequences.eq(2..52));
     assert_eq!(faults.log_sync.calls() - syncs, 2);
@@ -185,14 +184,8 @@ fn bad_definitions_are_refused() {
     let mut raw = spec("r", 1);
     raw.raw = true;
     assert!(matches!(create(50, raw), Error::InvalidTopic { .. }));
-    assert!(matches!(
-        create(50, spec("z", 0)),
-        Error::InvalidTopic { .. }
-    ));
-    assert!(matches!(
-        create(id, spec("z", 1)),
-        Error::TopicExists { .. }
-    ));
+    assert!(matches!(create(50, spec("z", 0)), Error::InvalidTopic { .. }));
+    assert!(matches!(create(id, spec("z", 1)), Error::TopicExists { .. }));
 
     db.alter(id, |spec| spec.name = "Renamed".into()).unwrap();
     assert!(db.store.topic_named("t").is_none());

@@ -34,9 +34,7 @@ fn with_log(content: &[u8]) -> Storage {
 fn image(directory: &Path) -> Vec<(std::path::PathBuf, Vec<u8>)> {
     let stored = files(directory).into_iter();
     let stored = stored.filter(|path| !path.ends_with("freshet.lock"));
-    stored
-        .map(|path| (path.clone(), fs::read(path).unwrap()))
-        .collect()
+    stored.map(|path| (path.clone(), fs::read(path).unwrap())).collect()
 }
 
 fn open_local(directory: &Path) -> Result<Store> {
@@ -204,10 +202,7 @@ fn a_flipped_or_cut_object_is_an_error_that_names_it() {
 
 /// Appends, flushes and snapshots until the storage fails, counting the acknowledged rows.
 fn work_until_crash(storage: &Storage, acknowledged: &mut i64) -> Result<()> {
-    let options = StoreOptions {
-        inline_bytes: 1000,
-        ..manual()
-    };
+    let options = StoreOptions { inline_bytes: 1000, ..manual() };
     let store = Store::open(storage.clone(), std::sync::Arc::new(SystemClock), options)?;
     let mut commit = Commit::default();
     commit.create_topic(1, spec("t", 1));

@@ -59,10 +59,7 @@ impl Faults {
     pub fn around(inner: &Storage) -> (Storage, Arc<Self>) {
         let faults = Arc::new(Self::default());
         faults.crash_after(i64::MAX);
-        let faulty = Arc::new(Faulty {
-            inner: inner.clone(),
-            faults: faults.clone(),
-        });
+        let faulty = Arc::new(Faulty { inner: inner.clone(), faults: faults.clone() });
         (Storage::new(faulty.clone(), faulty), faults)
     }
 
@@ -148,10 +145,7 @@ impl fmt::Display for Faulty {
 type Outcome<T> = object_store::Result<T>;
 
 fn generic(error: Error) -> object_store::Error {
-    object_store::Error::Generic {
-        store: "Faulty",
-        source: error.into(),
-    }
+    object_store::Error::Generic { store: "Faulty", source: error.into() }
 }
 
 #[async_trait]

@@ -4,10 +4,7 @@ use futures::FutureExt;
 use crate::support::*;
 
 fn finished() -> Frontier {
-    Frontier {
-        finished: true,
-        ..Frontier::default()
-    }
+    Frontier { finished: true, ..Frontier::default() }
 }
 
 #[test]
@@ -19,10 +16,7 @@ fn a_frontier_is_the_meet_of_its_producers() {
         db.commit(|commit| commit.set_producer(id, producer, frontier));
         Frontier::clone(&db.topic(id).frontier())
     };
-    let (first, second) = (
-        frontier(&[("a", 5), ("b", 1)]),
-        frontier(&[("a", 3), ("c", 9)]),
-    );
+    let (first, second) = (frontier(&[("a", 5), ("b", 1)]), frontier(&[("a", 3), ("c", 9)]));
     assert_eq!(after_setting(1, first.clone()), first);
     assert_eq!(after_setting(2, second), frontier(&[("a", 3)]));
     assert_eq!(after_setting(2, finished()), first);

@@ -29,21 +29,14 @@ fn layout_does_not_matter() {
     let long = "longer than the twelve bytes of a view";
     let text = StringArray::from(vec![Some("a"), None, Some(long), Some(""), Some("a")]);
     let numbers = Int8Array::from(vec![Some(-1), None, Some(7)]);
-    let lists = [
-        Some(vec![Some(1), None]),
-        None,
-        Some(vec![Some(2), Some(3)]),
-    ];
+    let lists = [Some(vec![Some(1), None]), None, Some(vec![Some(2), Some(3)])];
     let lists = ListArray::from_iter_primitive::<Int32Type, _, _>(lists);
     let item = Arc::new(Field::new_list_field(Int64, true));
     let dictionary = |values| Dictionary(Box::new(Int16), Box::new(values));
     let cases: [(ArrayRef, _); 3] = [
         (Arc::new(text), vec![LargeUtf8, Utf8View, dictionary(Utf8)]),
         (Arc::new(numbers), vec![Int32, Int64, dictionary(Int8)]),
-        (
-            Arc::new(lists),
-            vec![LargeList(item.clone()), FixedSizeList(item, 2)],
-        ),
+        (Arc::new(lists), vec![LargeList(item.clone()), FixedSizeList(item, 2)]),
     ];
     for (column, layouts) in cases {
         for layout in layouts {

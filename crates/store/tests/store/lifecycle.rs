@@ -49,9 +49,7 @@ fn a_tiny_database_stays_small_and_survives_losing_its_lock_file() {
         drop(db);
         std::fs::remove_file(root.join("freshet.lock")).unwrap();
     }
-    let sizes = files(&root)
-        .into_iter()
-        .map(|f| f.metadata().unwrap().len());
+    let sizes = files(&root).into_iter().map(|f| f.metadata().unwrap().len());
     assert!(sizes.sum::<u64>() < 32 << 10);
 }
 

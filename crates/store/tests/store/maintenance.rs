@@ -60,11 +60,8 @@ fn orphans_are_swept_but_not_what_a_live_writer_has_staged() {
 
 #[test]
 fn the_log_and_the_segment_count_level_off_by_themselves() {
-    let options = StoreOptions {
-        flush_bytes: 5_000,
-        snapshot_log_bytes: 100_000,
-        ..StoreOptions::default()
-    };
+    let options =
+        StoreOptions { flush_bytes: 5_000, snapshot_log_bytes: 100_000, ..StoreOptions::default() };
     let mut db = Db::new(Storage::memory(), options);
     let id = db.create(spec("t", 2));
     (0..2000).for_each(|n| drop(db.append(id, [n])));
@@ -80,10 +77,7 @@ fn the_log_and_the_segment_count_level_off_by_themselves() {
 
 #[test]
 fn a_failed_flush_loses_nothing_and_is_tried_again() {
-    let (db, faults) = Db::faulty(StoreOptions {
-        flush_bytes: 1,
-        ..StoreOptions::default()
-    });
+    let (db, faults) = Db::faulty(StoreOptions { flush_bytes: 1, ..StoreOptions::default() });
     let id = db.create(spec("t", 1));
     faults.put.fail(true);
     db.append(id, [0]);

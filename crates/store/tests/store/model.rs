@@ -33,10 +33,8 @@ impl Model {
             ..StoreOptions::default()
         };
         let db = Db::new(Storage::memory(), options);
-        let id = db.create(TopicSpec {
-            retention_period: Some(PERIOD_SECONDS * SECOND),
-            ..spec("t", 1)
-        });
+        let id = db
+            .create(TopicSpec { retention_period: Some(PERIOD_SECONDS * SECOND), ..spec("t", 1) });
         db.commit(|commit| commit.set_hold(id, 1, Vec::new()));
         Self {
             db,
@@ -147,10 +145,7 @@ impl Model {
                 expected.extend(offsets.map(|at| self.partitions[partition][at as usize]));
             }
         }
-        let budget = Budget {
-            rows: rows as u64,
-            ..Budget::UNLIMITED
-        };
+        let budget = Budget { rows: rows as u64, ..Budget::UNLIMITED };
         let extents = topic.extents(&from, budget).unwrap();
         assert_eq!(numbers(topic, &extents), expected);
     }

@@ -83,11 +83,8 @@ fn a_read_fetches_each_block_once_and_only_its_columns() {
 
 #[test]
 fn footers_are_loaded_on_demand_into_a_bounded_cache() {
-    let (mut db, faults) = Db::faulty(StoreOptions {
-        inline_bytes: 0,
-        footer_cache_bytes: 3000,
-        ..manual()
-    });
+    let (mut db, faults) =
+        Db::faulty(StoreOptions { inline_bytes: 0, footer_cache_bytes: 3000, ..manual() });
     let id = db.create(spec("t", 4));
     (0..12).for_each(|n| drop(db.append(id, [n])));
     db.reopen();
@@ -107,10 +104,8 @@ fn the_lag_follows_its_rows_and_is_otherwise_absent() {
     let mut db = Db::memory();
     let id = db.create(spec("t", 2));
     db.append(id, 0..2);
-    let lagging = Rows {
-        batch: events(2..6),
-        lag: Some(vec![Some(20), Some(30), None, Some(50)].into()),
-    };
+    let lagging =
+        Rows { batch: events(2..6), lag: Some(vec![Some(20), Some(30), None, Some(50)].into()) };
     db.append_rows(id, lagging);
     for _ in 0..2 {
         let topic = db.topic(id);

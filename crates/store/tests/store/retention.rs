@@ -3,10 +3,7 @@ use freshetdb_store::*;
 use crate::support::*;
 
 fn expiring(partitions: u32) -> TopicSpec {
-    TopicSpec {
-        retention_period: Some(10 * SECOND),
-        ..spec("t", partitions)
-    }
+    TopicSpec { retention_period: Some(10 * SECOND), ..spec("t", partitions) }
 }
 
 #[test]
@@ -24,10 +21,7 @@ fn rows_expire_oldest_first_and_readers_are_told_what_is_missing() {
     assert_eq!(db.numbers(id), [4, 5, 6, 7]);
     let error = db.topic(id).extents(&[1], Budget::UNLIMITED).unwrap_err();
     assert!(matches!(&error, Error::OffsetsRemoved { missing, .. } if *missing == (1..4)));
-    assert_eq!(
-        error.to_string(),
-        "retention removed offsets 1 to 3 of partition 0 of topic t"
-    );
+    assert_eq!(error.to_string(), "retention removed offsets 1 to 3 of partition 0 of topic t");
 
     db.clock.advance(60 * SECOND);
     db.store.maintain().unwrap();
@@ -57,10 +51,7 @@ fn holds_keep_rows_from_expiring() {
 fn the_size_cap_overrides_holds_without_being_asked() {
     const CAP: u64 = 1 << 20;
     let db = Db::new(Storage::memory(), StoreOptions::default());
-    let id = db.create(TopicSpec {
-        retention_bytes: Some(CAP),
-        ..spec("t", 1)
-    });
+    let id = db.create(TopicSpec { retention_bytes: Some(CAP), ..spec("t", 1) });
     db.commit(|commit| commit.set_hold(id, 1, vec![0]));
     db.append(id, 0..400_000);
     (400..500).for_each(|n| drop(db.append(id, n * 1000..(n + 1) * 1000)));

@@ -20,10 +20,7 @@ pub const START: i64 = 1_704_067_200_000_000_000;
 
 /// Options under which nothing happens unless the test asks for it.
 pub fn manual() -> StoreOptions {
-    StoreOptions {
-        background_maintenance: false,
-        ..StoreOptions::default()
-    }
+    StoreOptions { background_maintenance: false, ..StoreOptions::default() }
 }
 
 pub fn open(storage: &Storage) -> Result<Store> {
@@ -127,25 +124,15 @@ impl Db {
 
     pub fn segments(&self) -> Vec<String> {
         let listing = self.storage.objects().list(Some(&"segments".into()));
-        block_on(
-            listing
-                .map_ok(|meta| meta.location.to_string())
-                .try_collect(),
-        )
-        .unwrap()
+        block_on(listing.map_ok(|meta| meta.location.to_string()).try_collect()).unwrap()
     }
 }
 
 /// A topic with a number `n`, and a `text` that is derived from it.
 pub fn spec(name: &str, partitions: u32) -> TopicSpec {
-    let fields = vec![
-        Field::new("n", DataType::Int64, false),
-        Field::new("text", DataType::Utf8, true),
-    ];
-    TopicSpec {
-        partitions,
-        ..TopicSpec::typed(name, Arc::new(Schema::new(fields)))
-    }
+    let fields =
+        vec![Field::new("n", DataType::Int64, false), Field::new("text", DataType::Utf8, true)];
+    TopicSpec { partitions, ..TopicSpec::typed(name, Arc::new(Schema::new(fields))) }
 }
 
 pub fn events(numbers: impl IntoIterator<Item = i64>) -> RecordBatch {
@@ -187,10 +174,7 @@ pub fn keys(store: &Store) -> Vec<String> {
 
 pub fn frontier(columns: &[(&str, i64)]) -> Frontier {
     let columns = columns.iter().map(|&(name, time)| (name.to_owned(), time));
-    Frontier {
-        columns: columns.collect(),
-        finished: false,
-    }
+    Frontier { columns: columns.collect(), finished: false }
 }
 
 /// Every file under `directory`, in order.
@@ -198,11 +182,7 @@ pub fn files(directory: &Path) -> Vec<PathBuf> {
     let mut found = Vec::new();
     for entry in std::fs::read_dir(directory).unwrap() {
         let path = entry.unwrap().path();
-        found.extend(if path.is_dir() {
-            files(&path)
-        } else {
-            vec![path]
-        });
+        found.extend(if path.is_dir() { files(&path) } else { vec![path] });
     }
     found.sort();
     found

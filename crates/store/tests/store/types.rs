@@ -90,14 +90,8 @@ fn every_type_comes_back_as_written() {
     let parts = [whole.clone(), whole.slice(1, 2), whole.slice(3, 1)];
     let expected = concat_batches(&whole.schema(), &parts).unwrap();
     let directory = tempfile::tempdir().unwrap();
-    let bypassing_the_log = StoreOptions {
-        inline_bytes: 0,
-        ..manual()
-    };
-    for mut db in [
-        Db::local(directory.path()),
-        Db::new(Storage::memory(), bypassing_the_log),
-    ] {
+    let bypassing_the_log = StoreOptions { inline_bytes: 0, ..manual() };
+    for mut db in [Db::local(directory.path()), Db::new(Storage::memory(), bypassing_the_log)] {
         let id = db.create(TopicSpec::typed("t", whole.schema()));
         for part in &parts {
             db.append_rows(id, part.clone());

@@ -26,10 +26,7 @@ fn rows_without_a_key_are_dealt_in_turn_across_commits() {
 #[test]
 fn a_key_stays_in_one_partition_in_order() {
     let db = Db::memory();
-    let id = db.create(TopicSpec {
-        key: vec![1],
-        ..spec("t", 4)
-    });
+    let id = db.create(TopicSpec { key: vec![1], ..spec("t", 4) });
     db.append(id, 0..40_000);
     db.append(id, 40_000..40_010);
     let mut homes = HashMap::new();
@@ -41,10 +38,7 @@ fn a_key_stays_in_one_partition_in_order() {
         }
     }
     // Stored rows depend on this assignment, so it must never change.
-    assert_eq!(
-        Vec::from_iter((0..10).map(|key| homes[&key])),
-        [3, 0, 1, 0, 3, 0, 2, 0, 0, 3]
-    );
+    assert_eq!(Vec::from_iter((0..10).map(|key| homes[&key])), [3, 0, 1, 0, 3, 0, 2, 0, 0, 3]);
     assert_eq!(db.numbers(id).len(), 40_010);
 }
 
@@ -110,10 +104,7 @@ fn bad_rows_are_named_and_leave_the_writer_usable() {
     let narrow = Arc::new(Int32Array::from(vec![1, 2]));
     assert!(refusal(batch(vec![narrow, text.clone()]).into()).ends_with("n is Int64, not Int32"));
     assert!(refusal(batch(vec![text]).into()).ends_with("it has 2 columns, not 1"));
-    let short_lag = Rows {
-        batch: events(0..2),
-        lag: Some(vec![1].into()),
-    };
+    let short_lag = Rows { batch: events(0..2), lag: Some(vec![1].into()) };
     assert!(refusal(short_lag).ends_with("2 rows come with 1 lags"));
 
     db.commit(|commit| commit.append(writer.finish().unwrap()));
@@ -121,10 +112,7 @@ fn bad_rows_are_named_and_leave_the_writer_usable() {
 }
 
 fn small_segments() -> StoreOptions {
-    StoreOptions {
-        segment_bytes: 200_000,
-        ..manual()
-    }
+    StoreOptions { segment_bytes: 200_000, ..manual() }
 }
 
 #[test]
@@ -158,13 +146,7 @@ fn a_writer_that_lost_rows_cannot_finish() {
 
 #[test]
 fn full_tails_make_writers_write_their_own_segments() {
-    let db = Db::new(
-        Storage::memory(),
-        StoreOptions {
-            max_tail_bytes: 10_000,
-            ..manual()
-        },
-    );
+    let db = Db::new(Storage::memory(), StoreOptions { max_tail_bytes: 10_000, ..manual() });
     let id = db.create(spec("t", 1));
     (0..40).for_each(|n| drop(db.append(id, [n])));
     assert!((20..35).contains(&db.segments().len()));
