@@ -1,19 +1,17 @@
 //! Resolves the names in `FROM` clauses, and `$names`.
 
-use std::ops::ControlFlow;
-
 use datafusion::common::TableReference;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use freshetdb_dataflow::METADATA_COLUMNS;
 use freshetdb_sql::sqlparser::ast::{
-    self, Ident, ObjectName, Spanned, TableAlias, TableFactor, Value, Visit, VisitMut, VisitorMut,
-    visit_expressions, visit_expressions_mut,
+    self, Ident, ObjectName, Spanned, TableAlias, TableFactor, Value, VisitMut,
 };
 use freshetdb_sql::{Name, Options, read_index};
 
 use super::relations::Relation;
-use super::{Defined, Planner, finished, proceed, ready};
+use super::walk::{Walker, walk, walk_exprs};
+use super::{Defined, Planner, ready};
 use crate::catalog::{self, CATALOG, Object, SCHEMA};
 use crate::{Error, Result, sys};
 
@@ -27,32 +25,33 @@ impl Planner<'_> {
             return Ok(());
         }
         let mut terms = 0;
-        finished(visit_expressions_mut(tree, |expr| {
+        walk_exprs(tree, |expr| {
             let ast::Expr::Value(value) = &expr else {
-                return ControlFlow::Continue(());
+                return Ok(());
             };
             let Value::Placeholder(name) = &value.value else {
-                return ControlFlow::Continue(());
+                return Ok(());
             };
-            let refuse = |message: String| ControlFlow::Break(Error::sql(message, value.span));
+            let refuse = |message: String| Err(Error::sql(message, value.span));
             match self.definitions.get(&name.to_lowercase()) {
                 Some(Defined::Expr(defined)) => {
-                    let _ = visit_expressions(defined, |_| {
+                    let mut defined = defined.clone();
+                    walk_exprs(&mut defined, |_| {
                         terms += 1;
-                        ControlFlow::<()>::Continue(())
-                    });
+                        Ok(())
+                    })?;
                     if terms > MAX_EXPANSION {
                         return refuse(format!(
                             "the statement has over {MAX_EXPANSION} terms once its names are expanded"
                         ));
                     }
-                    *expr = ast::Expr::Nested(defined.clone());
-                    ControlFlow::Continue(())
+                    *expr = ast::Expr::Nested(defined);
+                    Ok(())
                 }
                 Some(Defined::Query(_)) => refuse(format!("{name} is a query; read it in FROM")),
                 None => refuse(format!("{name} is not defined")),
             }
-        }))
+        })
     }
 
     /// Plans each table of `query`, and leaves in its place a reference to the returned list.
@@ -61,10 +60,10 @@ impl Planner<'_> {
         query: &mut ast::Query,
         reads: &[Options],
     ) -> Result<Vec<Relation>> {
-        let metadata = mentioned_metadata(query);
+        let metadata = mentioned_metadata(query)?;
         let mut binder =
             Binder { planner: self, reads, metadata, scopes: Vec::new(), relations: Vec::new() };
-        finished(VisitMut::visit(query, &mut binder))?;
+        walk(query, &mut binder)?;
         Ok(binder.relations)
     }
 
@@ -135,11 +134,11 @@ fn no_options(span: crate::Span) -> Error {
 }
 
 /// The indexes in [`METADATA_COLUMNS`] of those that the query names.
-fn mentioned_metadata(query: &impl Visit) -> Vec<usize> {
+fn mentioned_metadata(query: &mut ast::Query) -> Result<Vec<usize>> {
     let mut mentioned = [false; METADATA_COLUMNS.len()];
-    let _ = visit_expressions(query, |expr| {
+    walk_exprs(query, |expr| {
         let name = match expr {
-            ast::Expr::Identifier(name) => Some(name),
+            ast::Expr::Identifier(name) => Some(&*name),
             ast::Expr::CompoundIdentifier(parts) => parts.last(),
             _ => None,
         };
@@ -148,9 +147,9 @@ fn mentioned_metadata(query: &impl Visit) -> Vec<usize> {
         }) {
             mentioned[index] = true;
         }
-        ControlFlow::<()>::Continue(())
-    });
-    (0..mentioned.len()).filter(|&index| mentioned[index]).collect()
+        Ok(())
+    })?;
+    Ok((0..mentioned.len()).filter(|&index| mentioned[index]).collect())
 }
 
 struct Binder<'p, 'a> {
@@ -192,11 +191,9 @@ impl Binder<'_, '_> {
     }
 }
 
-impl VisitorMut for Binder<'_, '_> {
-    type Break = Error;
-
+impl Walker for Binder<'_, '_> {
     /// A `WITH` clause is walked here, because each of its names is in scope only after its query.
-    fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
+    fn enter_query(&mut self, query: &mut ast::Query) -> Result<()> {
         let mut with = query.with.take();
         let scope = self.scopes.len();
         self.scopes.push((Vec::new(), None));
@@ -204,19 +201,18 @@ impl VisitorMut for Binder<'_, '_> {
         for cte in with.iter_mut().flat_map(|with| &mut with.cte_tables) {
             let name = cte.alias.name.value.to_lowercase();
             self.scopes[scope].0.extend(recursive.then(|| name.clone()));
-            VisitMut::visit(&mut cte.query, self)?;
+            walk(&mut cte.query, self)?;
             self.scopes[scope].0.push(name);
         }
         self.scopes[scope].1 = with;
-        ControlFlow::Continue(())
+        Ok(())
     }
 
-    fn post_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
+    fn leave_query(&mut self, query: &mut ast::Query) {
         query.with = self.scopes.pop().and_then(|(_, with)| with);
-        ControlFlow::Continue(())
     }
 
-    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
-        proceed(self.bind_table(factor))
+    fn enter_table(&mut self, factor: &mut TableFactor) -> Result<()> {
+        self.bind_table(factor)
     }
 }

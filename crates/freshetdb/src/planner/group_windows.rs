@@ -1,39 +1,37 @@
 //! Rewrites `GROUP BY HOP(...)`, `HOP_END()` and their kin into the dataflow's marker functions.
 
-use std::ops::ControlFlow;
 use std::time::Duration;
 
 use freshetdb_dataflow::Windows;
 use freshetdb_dataflow::logical::{GROUP_WINDOW, WINDOW_BOUND};
 use freshetdb_sql::sqlparser::ast::{
     self, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, GroupByExpr,
-    Ident, ObjectName, SelectItem, SetExpr, Spanned, VisitMut, VisitorMut, visit_expressions,
-    visit_expressions_mut,
+    Ident, ObjectName, SelectItem, SetExpr, Spanned, VisitMut,
 };
 
 use super::relations::plain_argument;
-use super::{finished, proceed};
+use super::walk::{Walker, walk, walk_exprs};
 use crate::{Error, Result};
 
 /// `window_time` is the last millisecond of a window.
 const MILLISECOND: Duration = Duration::from_millis(1);
 
 pub(super) fn mark(query: &mut ast::Query) -> Result<()> {
-    finished(query.visit(&mut Marker))?;
-    finished(visit_expressions(query, |expr| match Call::of(expr) {
+    walk(query, &mut Marker)?;
+    walk_exprs(query, |expr| match Call::of(expr) {
         Some(call) if call.name == "session" => {
-            ControlFlow::Break(Error::sql("session windows are not supported", expr.span()))
+            Err(Error::sql("session windows are not supported", expr.span()))
         }
-        Some(call) if call.is_window() => ControlFlow::Break(Error::sql(
+        Some(call) if call.is_window() => Err(Error::sql(
             format!("{} must be a key of GROUP BY", call.name.to_uppercase()),
             expr.span(),
         )),
-        Some(call) if call.bound().is_some() => ControlFlow::Break(Error::sql(
+        Some(call) if call.bound().is_some() => Err(Error::sql(
             format!("{}() needs a window in the GROUP BY of its SELECT", call.name.to_uppercase()),
             expr.span(),
         )),
-        _ => ControlFlow::Continue(()),
-    }))
+        _ => Ok(()),
+    })
 }
 
 struct Call<'a> {
@@ -116,14 +114,14 @@ impl Window {
     /// Replaces the bounds in `tree`. Returns whether there were any.
     fn replace_bounds(&self, tree: &mut impl VisitMut) -> Result<bool> {
         let mut replaced = false;
-        finished(visit_expressions_mut(tree, |expr| {
+        walk_exprs(tree, |expr| {
             let Some((bound, arguments)) =
                 Call::of(expr).and_then(|call| Some((call.bound()?, call.arguments)))
             else {
-                return ControlFlow::Continue(());
+                return Ok(());
             };
             if !arguments.is_empty() && normalized(arguments) != self.arguments {
-                return ControlFlow::Break(Error::sql(
+                return Err(Error::sql(
                     "a window's bound takes no arguments, or those of the window in GROUP BY",
                     expr.span(),
                 ));
@@ -134,8 +132,8 @@ impl Window {
                 Bound::Time => marker(WINDOW_BOUND, self.start.clone(), [self.size - MILLISECOND]),
             };
             replaced = true;
-            ControlFlow::Continue(())
-        }))?;
+            Ok(())
+        })?;
         Ok(replaced)
     }
 }
@@ -208,20 +206,19 @@ fn mark_select(select: &mut ast::Select) -> Result<Option<Window>> {
 
 struct Marker;
 
-impl VisitorMut for Marker {
-    type Break = Error;
-
+impl Walker for Marker {
     /// `ORDER BY` belongs to the query, but sees the window of its `SELECT`.
-    fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
+    fn enter_query(&mut self, query: &mut ast::Query) -> Result<()> {
         let SetExpr::Select(select) = query.body.as_mut() else {
-            return ControlFlow::Continue(());
+            return Ok(());
         };
-        proceed(mark_select(select).and_then(|window| {
-            window.map_or(Ok(()), |window| window.replace_bounds(&mut query.order_by).map(drop))
-        }))
+        if let Some(window) = mark_select(select)? {
+            window.replace_bounds(&mut query.order_by)?;
+        }
+        Ok(())
     }
 
-    fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
-        proceed(mark_select(select).map(drop))
+    fn enter_select(&mut self, select: &mut ast::Select) -> Result<()> {
+        mark_select(select).map(drop)
     }
 }

@@ -12,6 +12,7 @@ mod read;
 mod relations;
 mod source_exec;
 mod spelling;
+mod walk;
 mod wildcards;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -230,14 +231,4 @@ pub(crate) fn ready<T, E: Into<Error>>(call: impl Future<Output = Result<T, E>>)
     call.now_or_never()
         .ok_or_else(|| Error::Runtime("the catalog was not ready".into()))?
         .map_err(Into::into)
-}
-
-/// The outcome of a walk over a syntax tree that stops at the first error.
-fn finished(walk: std::ops::ControlFlow<Error>) -> Result<()> {
-    walk.break_value().map_or(Ok(()), Err)
-}
-
-/// Continues a walk unless `step` failed.
-fn proceed(step: Result<()>) -> std::ops::ControlFlow<Error> {
-    step.map_or_else(std::ops::ControlFlow::Break, std::ops::ControlFlow::Continue)
 }

@@ -4,8 +4,6 @@
 //! its first declaration, and the result's columns get their own spellings back at the end.
 
 use std::collections::HashMap;
-use std::convert::Infallible;
-use std::ops::ControlFlow;
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
@@ -13,10 +11,11 @@ use freshetdb_dataflow::logical::WINDOW_COLUMNS;
 use freshetdb_sql::sqlparser::ast::{
     self, AccessExpr, ExcludeSelectItem, Ident, JoinConstraint, JoinOperator, ObjectName,
     ObjectNamePart, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, TableAlias, TableFactor,
-    TableWithJoins, VisitMut, VisitorMut, WildcardAdditionalOptions,
+    TableWithJoins, VisitMut, WildcardAdditionalOptions,
 };
 
 use super::relations::{Relation, WindowCall};
+use super::walk::{Walker, walk};
 use crate::Result;
 
 /// Spellings by name in lower case.
@@ -156,7 +155,8 @@ enum Role {
 }
 
 fn for_each_name(tree: &mut impl VisitMut, visit: impl FnMut(&mut Ident, Role)) {
-    let _ = tree.visit(&mut Names(visit));
+    // No step of this walk can fail.
+    let _ = walk(tree, &mut Names(visit));
 }
 
 struct Names<F>(F);
@@ -220,10 +220,8 @@ pub(super) fn constraint(join: &mut JoinOperator) -> Option<&mut JoinConstraint>
     }
 }
 
-impl<F: FnMut(&mut Ident, Role)> VisitorMut for Names<F> {
-    type Break = Infallible;
-
-    fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Infallible> {
+impl<F: FnMut(&mut Ident, Role)> Walker for Names<F> {
+    fn enter_query(&mut self, query: &mut ast::Query) -> Result<()> {
         query
             .with
             .iter_mut()
@@ -233,10 +231,10 @@ impl<F: FnMut(&mut Ident, Role)> VisitorMut for Names<F> {
             (1..=values.rows.first().map_or(0, |row| row.len()))
                 .for_each(|number| self.built_in(format!("column{number}")));
         }
-        ControlFlow::Continue(())
+        Ok(())
     }
 
-    fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Infallible> {
+    fn enter_select(&mut self, select: &mut ast::Select) -> Result<()> {
         for item in &mut select.projection {
             match item {
                 SelectItem::ExprWithAlias { alias, .. } => (self.0)(alias, Role::ColumnAlias),
@@ -253,10 +251,10 @@ impl<F: FnMut(&mut Ident, Role)> VisitorMut for Names<F> {
         }
         select.named_window.iter_mut().for_each(|window| (self.0)(&mut window.0, Role::TableAlias));
         select.from.iter_mut().for_each(|table| self.joins(table));
-        ControlFlow::Continue(())
+        Ok(())
     }
 
-    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Infallible> {
+    fn enter_table(&mut self, factor: &mut TableFactor) -> Result<()> {
         let is_window = WindowCall::of(factor).is_some();
         match factor {
             TableFactor::Table { name, args: None, .. } => self.path(name),
@@ -273,10 +271,10 @@ impl<F: FnMut(&mut Ident, Role)> VisitorMut for Names<F> {
         if let Some(alias) = alias_of(factor) {
             self.table_alias(alias);
         }
-        ControlFlow::Continue(())
+        Ok(())
     }
 
-    fn pre_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<Infallible> {
+    fn leave_expr(&mut self, expr: &mut ast::Expr) -> Result<()> {
         match expr {
             ast::Expr::Identifier(name) => (self.0)(name, Role::Use),
             ast::Expr::CompoundIdentifier(parts) => {
@@ -295,7 +293,7 @@ impl<F: FnMut(&mut Ident, Role)> VisitorMut for Names<F> {
             }) => (self.0)(name, Role::Use),
             _ => {}
         }
-        ControlFlow::Continue(())
+        Ok(())
     }
 }
 

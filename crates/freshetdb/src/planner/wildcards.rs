@@ -3,24 +3,22 @@
 //! A topic shows the metadata columns that its query names. Each `*` over such a topic gets them
 //! added to its `EXCLUDE` list.
 
-use std::ops::ControlFlow;
-
 use freshetdb_sql::sqlparser::ast::{
     self, ExcludeSelectItem, Ident, JoinConstraint, ObjectName, SelectItem,
-    SelectItemQualifiedWildcardKind, SetExpr, Spanned, TableFactor, TableWithJoins, VisitMut,
-    VisitorMut, WildcardAdditionalOptions,
+    SelectItemQualifiedWildcardKind, SetExpr, Spanned, TableFactor, TableWithJoins,
+    WildcardAdditionalOptions,
 };
 
 use super::relations::{Relation, WindowCall};
 use super::spelling::{alias_of, constraint};
-use super::{finished, proceed};
+use super::walk::{Walker, walk};
 use crate::{Error, Result};
 
 pub(super) fn hide_metadata(query: &mut ast::Query, relations: &[Relation]) -> Result<()> {
     if relations.iter().all(|relation| relation.metadata.is_empty()) {
         return Ok(());
     }
-    finished(query.visit(&mut Hider { relations, windowed: Vec::new() }))
+    walk(query, &mut Hider { relations, windowed: Vec::new() })
 }
 
 struct Hider<'a> {
@@ -145,10 +143,8 @@ fn exclude(options: &mut WildcardAdditionalOptions, metadata: &[&str]) {
     options.opt_exclude = (!names.is_empty()).then_some(ExcludeSelectItem::Multiple(names));
 }
 
-impl VisitorMut for Hider<'_> {
-    type Break = Error;
-
-    fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
-        proceed(self.hide(select))
+impl Walker for Hider<'_> {
+    fn enter_select(&mut self, select: &mut ast::Select) -> Result<()> {
+        self.hide(select)
     }
 }
