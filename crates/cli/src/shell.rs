@@ -6,6 +6,8 @@ use std::time::Instant;
 use freshetdb::datafusion::physical_plan::{ExecutionPlanProperties, execute_stream};
 use freshetdb::datafusion::prelude::DataFrame;
 use freshetdb::{Outcome, Session};
+use tokio::runtime::Handle;
+use tokio::task::spawn_blocking;
 
 use crate::args::Source;
 use crate::command::{Command, HELP};
@@ -120,8 +122,11 @@ impl Shell {
     /// Prints the rows of `frame`, and counts them.
     async fn print(&mut self, frame: DataFrame) -> Result<usize, Stop> {
         let context = Arc::new(frame.task_ctx());
-        let plan = self.signals.unless_stopped(frame.create_physical_plan()).await?;
-        let plan = plan.map_err(Error::from)?;
+        // The optimizer never yields. It writes nothing, so a signal can leave it to finish alone.
+        let planning =
+            spawn_blocking(move || Handle::current().block_on(frame.create_physical_plan()));
+        let plan = self.signals.unless_stopped(planning).await?;
+        let plan = plan.map_err(Error::from)?.map_err(Error::from)?;
         let is_endless = plan.boundedness().is_unbounded();
         let rows = execute_stream(plan, context).map_err(Error::from)?;
         let mut printer = Printer::start(self.format, rows.schema(), is_endless);

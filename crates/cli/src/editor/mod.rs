@@ -93,7 +93,8 @@ pub async fn interact(shell: &mut Shell, data: &Path) -> Result<(), Stop> {
         match shell.run(Input::typed(line), 0).await {
             Ok(()) => {}
             Err(Stop::Failed(failure)) => shell.console.failure(&failure),
-            Err(Stop::Interrupted) => shell.console.say("Interrupted."),
+            // Overwrites the terminal's echo of `^C`.
+            Err(Stop::Interrupted) => shell.console.say("\rInterrupted."),
             Err(stop) => return Err(stop),
         }
     }

@@ -64,9 +64,9 @@ fn copy_reads_stdin_unless_the_sql_does() {
 
 #[test]
 fn the_deepest_statements_have_stack_enough() {
-    let chain = format!("SELECT 0{} AS n", " + 1".repeat(MAX_OPERATORS));
+    let chain = format!("SELECT true{} AS n", " OR true".repeat(MAX_OPERATORS));
     let (open, close) = ("(SELECT n FROM ".repeat(MAX_NESTING - 1), ")".repeat(MAX_NESTING - 1));
     let nest = format!("SELECT n FROM {open}(SELECT 7 AS n){close}");
     let rows = run(&["--format=csv", "-c", &chain, "-c", &nest]).rows();
-    assert_eq!(rows, format!("n\n{MAX_OPERATORS}\nn\n7\n"));
+    assert_eq!(rows, "n\ntrue\nn\n7\n");
 }
