@@ -21,6 +21,7 @@ mod value;
 pub use conform::conform;
 pub use error::{Error, Result};
 pub use file::{BadLine, FileChunk, FileReader, Loaded, MAX_RECORD_BYTES, expand_paths};
-pub use json::{Decoded, JsonDecoder, MAX_NESTING, RowError, encode_json};
+pub use json::{Decoded, JsonDecoder, MAX_NESTING, RowError, encode_json, encode_json_values};
+pub use names::with_distinct_names;
 pub use options::{DateOrder, DecodeOptions, FileFormat, FileOptions};
 pub use value::parse_timestamp;

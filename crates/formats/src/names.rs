@@ -1,7 +1,10 @@
-//! Matching the names in an input to declared columns.
+//! Matching the names in an input to declared columns, and keeping those of an output apart.
 
-use arrow::datatypes::Fields;
-use hashbrown::HashMap;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{FieldRef, Fields, Schema};
+use hashbrown::{HashMap, HashSet};
 
 /// Finds a field by name, ignoring case.
 #[derive(Debug)]
@@ -46,4 +49,31 @@ pub(crate) fn list(names: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String 
 /// The names of `fields`, for a message.
 pub(crate) fn list_fields(fields: &Fields) -> String {
     list(fields.iter().map(|field| field.name()))
+}
+
+pub(crate) fn repeated_name(fields: &Fields) -> Option<&str> {
+    let mut seen = HashSet::with_capacity(fields.len());
+    fields.iter().map(|field| field.name().as_str()).find(|&name| !seen.insert(name))
+}
+
+/// `batch` with the repeats of a name `a` called `a_2`, `a_3` and so on. Other columns keep theirs.
+pub fn with_distinct_names(batch: &RecordBatch) -> RecordBatch {
+    let fields = batch.schema_ref().fields();
+    if repeated_name(fields).is_none() {
+        return batch.clone();
+    }
+    let mut taken: HashSet<_> = fields.iter().map(|field| field.name().clone()).collect();
+    let mut seen = HashSet::new();
+    let rename = |field: &FieldRef| {
+        let (mut name, mut number) = (field.name().clone(), 1);
+        if !seen.insert(name.clone()) {
+            while !taken.insert(name.clone()) {
+                number += 1;
+                name = format!("{}_{number}", field.name());
+            }
+        }
+        field.as_ref().clone().with_name(name)
+    };
+    let schema = Schema::new(fields.iter().map(rename).collect::<Fields>());
+    RecordBatch::try_new(Arc::new(schema), batch.columns().to_vec()).expect("only names changed")
 }

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use freshetdb::datafusion::arrow::array::RecordBatch;
-use freshetdb_formats::encode_json;
+use freshetdb_formats::{encode_json, with_distinct_names};
 
 use super::Layout;
 use crate::error::Error;
@@ -29,7 +29,7 @@ impl Layout for Json {
     }
 
     fn rows(&mut self, batch: &RecordBatch, out: &mut dyn Write) -> Result<(), Error> {
-        for object in encode_json(batch)?.iter().flatten() {
+        for object in encode_json(&with_distinct_names(batch))?.iter().flatten() {
             if self.is_array {
                 out.write_all(if self.has_rows { b",\n" } else { b"\n" })?;
                 out.write_all(object)?;

@@ -1,4 +1,4 @@
-use crate::support::run;
+use crate::support::{run, run_in};
 
 const ROWS: &str = "SELECT * FROM (VALUES (1, 'a,\"b\"', TIMESTAMP '2031-03-01 08:00:00.5'),
     (20, '', NULL), (NULL, '日本', NULL)) AS t (n, s, ts)";
@@ -27,7 +27,7 @@ fn csv_and_tsv_tell_null_from_empty_text() {
     assert_eq!(printed("csv", ROWS), csv);
     assert_eq!(
         printed("tsv", "SELECT 'a,b' x, E'c\\td' y, [1, NULL] z"),
-        "x\ty\tz\na,b\t\"c\td\"\t[1, NULL]\n"
+        "x\ty\tz\na,b\t\"c\td\"\t[1,null]\n"
     );
 }
 
@@ -70,4 +70,31 @@ fn a_long_table_widens_and_loses_no_row() {
     let numbers =
         table.lines().filter_map(|line| line.trim_matches(['|', ' ']).parse::<u32>().ok());
     assert!(numbers.eq(80_001..=100_000));
+}
+
+#[test]
+fn csv_and_tsv_load_back() {
+    let values =
+        "SELECT * FROM (VALUES (' a', E'b\\t'), (NULL, NULL), ('', ''), (' ', NULL)) AS t (x, y)";
+    for format in ["csv", "tsv"] {
+        let sql = format!(
+            "CREATE TOPIC t (x TEXT, y TEXT);
+             COPY t FROM STDIN WITH (FORMAT = {format}, NULL = ''); SELECT x, y FROM t"
+        );
+        let args = ["--data", "memory://", "--format", "ndjson", "-c", &sql];
+        let loaded = run_in(tempfile::tempdir().unwrap().path(), &args, printed(format, values));
+        assert_eq!(loaded.rows(), printed("ndjson", values));
+    }
+}
+
+#[test]
+fn csv_writes_nested_values_as_json() {
+    let sql = "SELECT * FROM (VALUES (1, ['a, b', '', NULL]), (2, NULL)) AS t (n, l)";
+    assert_eq!(printed("csv", sql), "n,l\n1,\"[\"\"a, b\"\",\"\"\"\",null]\"\n2,\n");
+}
+
+#[test]
+fn json_repeats_no_key() {
+    let sql = "SELECT * FROM (SELECT 1 AS a) AS l, (SELECT 2 AS a) AS r";
+    assert_eq!(printed("ndjson", sql), "{\"a\":1,\"a_2\":2}\n");
 }

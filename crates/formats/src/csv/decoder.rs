@@ -45,7 +45,7 @@ impl CsvDecoder {
     pub fn decode(&self, file: &str, text: &[u8], first_line: u64) -> Result<Loaded> {
         let all_utf8 = simdutf8::basic::from_utf8(text).is_ok();
         let mut columns = self.columns.clone();
-        let mut splitter = Splitter::new(text, self.delimiter, first_line);
+        let mut splitter = Splitter::new(text, self.delimiter, self.null.is_some(), first_line);
         let (mut rows, mut rejected) = (0, Vec::new());
         while let Some(Record { span, line, damage }) = splitter.next_record() {
             let outcome = match damage {

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::Array;
 use arrow::datatypes::{FieldRef, Fields, SchemaRef};
 
 use super::decoder::CsvDecoder;
 use super::split::{Record, Splitter};
-use crate::column::Column;
+use crate::column::{Column, Kind};
 use crate::error::{check_utf8, excerpt};
 use crate::names::{Names, list, list_fields};
 use crate::value::Conventions;
@@ -15,6 +14,8 @@ use crate::{Error, FileFormat, FileOptions, Result};
 
 /// How many records from the top the header may be.
 const SEARCHED_RECORDS: usize = 50;
+
+const USUAL_DELIMITERS: &[u8] = b",;\t|";
 
 /// An empty column for each field, or an error if one cannot be written in a cell.
 pub(crate) fn empty_columns(schema: &SchemaRef, options: &FileOptions) -> Result<Vec<Column>> {
@@ -53,11 +54,14 @@ pub(crate) fn read_header(
     {
         Some(delimiter) => vec![delimiter],
         None if options.format == FileFormat::Tsv => b"\t,;|".to_vec(),
-        None => b",;\t|".to_vec(),
+        None => USUAL_DELIMITERS.to_vec(),
     };
     let (text, first_line) = (&text[start..], 1 + u64::from(start > 0));
     let names = Names::new(schema.fields());
-    let records = |delimiter, count| Candidate::first_records(text, delimiter, first_line, count);
+    // Bare delimiters can be a row only where rows have begun.
+    let keeps_bare = options.header == Some(false) && options.null.is_some();
+    let records =
+        |delimiter, count| Candidate::first_records(text, delimiter, keeps_bare, first_line, count);
     let decoder = |sources, width, delimiter| -> Result<_> {
         Ok(CsvDecoder::new(
             Arc::clone(schema),
@@ -68,11 +72,11 @@ pub(crate) fn read_header(
             options,
         ))
     };
-    let firsts: Option<Vec<_>> =
-        delimiters.iter().map(|&delimiter| records(delimiter, 1).pop()).collect();
-    let Some(firsts) = firsts else {
+    let firsts: Vec<_> =
+        delimiters.iter().filter_map(|&delimiter| records(delimiter, 1).pop()).collect();
+    if firsts.is_empty() || (firsts.len() < delimiters.len() && !keeps_bare) {
         return Ok(None);
-    };
+    }
 
     if options.header == Some(false) {
         let width = schema.fields().len();
@@ -104,19 +108,22 @@ pub(crate) fn read_header(
     let sources = check_utf8(&text[header.record.span.clone()])
         .and_then(|()| header.sources(schema.fields(), &names, options))
         .map_err(|cause| Error::line(file, header.record.line, cause))?;
-    let decoder = decoder(sources, header.cells.len(), header.delimiter)?;
 
-    let above = decoder.decode(file, &text[..header.record.span.start], first_line)?.batch;
-    let is_data = |row| {
-        let mut typed = above.columns().iter().filter(|column| !column.data_type().is_string());
-        typed.any(|column| column.is_valid(row))
-            || above.columns().iter().all(|column| column.is_valid(row))
-    };
-    if (0..above.num_rows()).any(is_data) {
-        let cause = "this looks like the header, but there are rows of data above it; \
-                     remove them, or set HEADER = FALSE if the file has no header";
+    let mut columns = empty_columns(schema, options)?;
+    let stray = records(header.delimiter, SEARCHED_RECORDS)
+        .into_iter()
+        .take_while(|above| above.record.line < header.record.line)
+        .find(|above| !above.is_title(&header, &sources, &names, &mut columns));
+    if let Some(Candidate { record, .. }) = stray {
+        let cause = format!(
+            "this looks like the header, but there may be data above it, or another header: line \
+             {} is `{}`. Remove what is above, or set HEADER = FALSE if the file has no header",
+            record.line,
+            excerpt(&text[record.span]),
+        );
         return Err(Error::line(file, header.record.line, cause));
     }
+    let decoder = decoder(sources, header.cells.len(), header.delimiter)?;
     Ok(Some((decoder, start + header.next_record)))
 }
 
@@ -131,8 +138,14 @@ struct Candidate {
 }
 
 impl Candidate {
-    fn first_records(text: &[u8], delimiter: u8, first_line: u64, count: usize) -> Vec<Self> {
-        let mut splitter = Splitter::new(text, delimiter, first_line);
+    fn first_records(
+        text: &[u8],
+        delimiter: u8,
+        keeps_bare: bool,
+        first_line: u64,
+        count: usize,
+    ) -> Vec<Self> {
+        let mut splitter = Splitter::new(text, delimiter, keeps_bare, first_line);
         let next = || {
             let record = splitter.next_record()?;
             let cells = splitter
@@ -161,6 +174,37 @@ impl Candidate {
         named.sort_unstable();
         named.dedup();
         named.len()
+    }
+
+    /// Whether this record, above `header`, is plainly a title: one cell of words that could be
+    /// neither a header nor a row, good or bad. Nothing else may be passed over.
+    fn is_title(
+        &self,
+        header: &Self,
+        sources: &[Option<usize>],
+        names: &Names,
+        columns: &mut [Column],
+    ) -> bool {
+        let mut filled = self.cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty());
+        let (Some((position, cell)), None) = (filled.next(), filled.next()) else { return false };
+        let has_word = cell.split(|c: char| !c.is_alphabetic()).any(|run| run.chars().count() > 1);
+        let is_typed = |column: &Column| column.kind != Kind::Bytes;
+        // Padded to the header's width, words make a row unless their column cannot hold them.
+        let is_out_of_place = self.cell_count < header.cells.len()
+            || columns
+                .iter()
+                .zip(sources)
+                .any(|(column, &at)| at == Some(position) && is_typed(column));
+        let is_value = columns
+            .iter_mut()
+            .any(|column| is_typed(column) && column.push_text(cell.as_bytes()).is_ok());
+        self.record.damage.is_none()
+            && header.cells.len() > 1
+            && has_word
+            && is_out_of_place
+            && !is_value
+            && names.find(cell.as_bytes()).is_none()
+            && !cell.bytes().any(|byte| byte != self.delimiter && USUAL_DELIMITERS.contains(&byte))
     }
 
     /// For each of `fields`, the position of the cell that names it.

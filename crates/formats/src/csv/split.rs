@@ -58,6 +58,8 @@ pub(super) enum Damage {
 pub(super) struct Splitter<'a> {
     text: &'a [u8],
     delimiter: u8,
+    /// Whether a line of nothing but delimiters is a record.
+    keeps_bare: bool,
     /// Where the next record starts.
     pub at: usize,
     line: u64,
@@ -66,17 +68,16 @@ pub(super) struct Splitter<'a> {
 }
 
 impl<'a> Splitter<'a> {
-    pub fn new(text: &'a [u8], delimiter: u8, first_line: u64) -> Self {
-        Self { text, delimiter, at: 0, line: first_line, cells: Vec::new() }
+    pub fn new(text: &'a [u8], delimiter: u8, keeps_bare: bool, first_line: u64) -> Self {
+        Self { text, delimiter, keeps_bare, at: 0, line: first_line, cells: Vec::new() }
     }
 
-    /// The next record, passing over those that hold nothing but delimiters and padding.
+    /// The next record, passing over blank lines. A quoted cell, even `""`, is not blank.
     pub fn next_record(&mut self) -> Option<Record> {
         while self.at < self.text.len() {
             let record = self.split_record();
-            // A lone `""` is how a file of one column writes an empty value.
-            let is_blank = self.cells.iter().all(|cell| cell.span.is_empty())
-                && !matches!(self.cells[..], [Cell { quoted: true, .. }])
+            let is_blank = self.cells.iter().all(|cell| cell.span.is_empty() && !cell.quoted)
+                && !(self.keeps_bare && self.cells.len() > 1)
                 && record.damage.is_none();
             if !is_blank {
                 return Some(record);

@@ -7,7 +7,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use memchr::{memchr_iter, memrchr, memrchr2};
 
 use super::CHUNK_BYTES;
-use super::source::{Input, decompress};
+use super::source::{Input, decompress, expect_lines};
 use crate::csv::end_of_records;
 use crate::{Error, Result};
 
@@ -130,6 +130,7 @@ impl Blocks {
                 self.input =
                     Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).build(input));
             }
+            self.input = expect_lines(mem::replace(&mut self.input, Box::new(io::empty())))?;
         }
         let at_start = self.line == 1 && self.pending.len() < UTF8_BOM.len();
         let wanted = CHUNK_BYTES.min(MAX_RECORD_BYTES + 1 - self.pending.len());

@@ -10,7 +10,7 @@ use arrow::datatypes::SchemaRef;
 use memchr::{memchr_iter, memchr2};
 
 use super::blocks::Block;
-use crate::json::keys_of;
+use crate::json::{Extent, extent_of_value, keys_of};
 use crate::names::{Names, list, list_fields};
 use crate::{BadLine, Error, JsonDecoder, Loaded, Result};
 
@@ -32,51 +32,92 @@ pub(super) fn decode_raw(schema: SchemaRef, text: &[u8]) -> Result<Loaded> {
     })
 }
 
-pub(super) fn decode_json(decoder: &JsonDecoder, block: &Block) -> Loaded {
-    let lines: Vec<_> = filled_lines(block).collect();
+/// Decodes the lines of `block`, other than those in `rejected`, which ascend.
+pub(super) fn decode_json(
+    decoder: &JsonDecoder,
+    block: &Block,
+    mut rejected: Vec<BadLine>,
+) -> Loaded {
+    let mut lines: Vec<_> = filled_lines(block).collect();
+    if !rejected.is_empty() {
+        lines.retain(|(line, _)| rejected.binary_search_by_key(line, |bad| bad.line).is_err());
+    }
     let decoded = decoder.decode_spans(&block.text, lines.iter().map(|(_, span)| span.clone()));
-    let rejected = decoded.errors.into_iter().map(|error| {
+    rejected.extend(decoded.errors.into_iter().map(|error| {
         let (line, span) = lines[error.index].clone();
         BadLine::new(line, &block.text[span], error.cause)
-    });
-    Loaded { batch: decoded.batch, rejected: rejected.collect() }
+    }));
+    rejected.sort_by_key(|bad| bad.line);
+    Loaded { batch: decoded.batch, rejected }
 }
 
-/// Refuses a file that is not JSON Lines, or has nothing to do with `schema`, by its first block.
-/// Returns `false` if the block has no field to judge by.
-pub(super) fn check_json_start(file: &str, block: &Block, schema: &SchemaRef) -> Result<bool> {
-    let mut lines =
-        filled_lines(block).map(|(line, span)| (line, block.text[span].trim_ascii())).peekable();
-    if let Some(&(line, first)) = lines.peek() {
-        let layout = match first {
-            [b'[', rest @ ..] if matches!(rest.trim_ascii(), [] | [b']'] | [b'{', ..]) => {
-                Some(("one JSON array", ".[]"))
+/// Watches JSON Lines until one has a field that matches a column.
+pub(super) struct JsonStart {
+    follow: bool,
+    has_lines: bool,
+    has_matched: bool,
+}
+
+impl JsonStart {
+    pub fn new(follow: bool) -> Self {
+        Self { follow, has_lines: false, has_matched: false }
+    }
+
+    /// Refuses a file that is not JSON Lines, or has nothing to do with `schema`.
+    ///
+    /// What a followed block holds is an accident of timing, and says nothing of the whole. There,
+    /// the lines that would be all NULL before the first match are returned as bad ones instead.
+    pub fn check(&mut self, file: &str, block: &Block, schema: &SchemaRef) -> Result<Vec<BadLine>> {
+        let mut strangers = Vec::new();
+        if self.has_matched {
+            return Ok(strangers);
+        }
+        if !self.follow && !self.has_lines {
+            self.has_lines = filled_lines(block).next().is_some();
+            check_layout(file, block)?;
+        }
+        let names = Names::new(schema.fields());
+        for (line, span) in filled_lines(block) {
+            let text = &block.text[span];
+            let Some(keys) = keys_of(text).filter(|keys| !keys.is_empty()) else { continue };
+            if keys.iter().any(|key| names.find(key).is_some()) {
+                self.has_matched = true;
+                break;
             }
-            b"{" => Some(("JSON that is spread over several lines", ".")),
-            _ => None,
-        };
-        if let Some((layout, filter)) = layout {
-            let cause = format!(
-                "the file holds {layout}, not one object on each line; `jq -c '{filter}'` converts it"
-            );
-            return Err(Error::line(file, line, cause));
+            if self.follow || strangers.is_empty() {
+                let (keys, columns) = (list(keys), list_fields(schema.fields()));
+                let cause = format!("none of the fields ({keys}) matches a column ({columns})");
+                strangers.push(BadLine::new(line, text, cause));
+            }
+        }
+        match strangers.first() {
+            _ if self.follow => Ok(strangers),
+            Some(first) if !self.has_matched => Err(Error::line(file, first.line, &first.cause)),
+            _ => Ok(Vec::new()),
         }
     }
-    let names = Names::new(schema.fields());
-    let mut first_stranger = None;
-    for (line, keys) in lines
-        .filter_map(|(line, text)| Some((line, keys_of(text).filter(|keys| !keys.is_empty())?)))
-    {
-        if keys.iter().any(|key| names.find(key).is_some()) {
-            return Ok(true);
-        }
-        first_stranger.get_or_insert((line, keys));
+}
+
+/// Refuses a file whose first value parses across lines, or is an array with nothing after it.
+fn check_layout(file: &str, block: &Block) -> Result<()> {
+    let Some((line, first)) = filled_lines(block).next() else { return Ok(()) };
+    let text = &block.text[first.start..];
+    let is_array = text.trim_ascii_start().starts_with(b"[");
+    let is_other_json = match extent_of_value(text) {
+        Extent::Ends(end) => end > first.len() || (is_array && text[end..].trim_ascii().is_empty()),
+        // A line that is cut short can take the next for its missing value, but not two.
+        Extent::Unfinished => filled_lines(block).nth(2).is_some(),
+        Extent::Invalid => false,
+    };
+    if !is_other_json {
+        return Ok(());
     }
-    let Some((line, keys)) = first_stranger else { return Ok(false) };
+    let (layout, filter) = match is_array {
+        true => ("one JSON array", ".[]"),
+        false => ("JSON that is spread over several lines", "."),
+    };
     let cause = format!(
-        "none of the fields ({}) matches a column ({})",
-        list(keys),
-        list_fields(schema.fields())
+        "the file holds {layout}, not one object on each line; `jq -c '{filter}'` converts it"
     );
     Err(Error::line(file, line, cause))
 }

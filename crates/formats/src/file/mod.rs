@@ -1,6 +1,7 @@
 //! Reading files in two stages: cutting them into chunks, in order, and decoding those, anywhere.
 
 mod blocks;
+mod int96;
 mod lines;
 mod parquet;
 mod paths;

@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, SchemaRef};
 
 use super::FileChunk;
 use super::blocks::{Blocks, Framing};
-use super::lines::{check_json_start, decode_json, decode_raw};
+use super::lines::{JsonStart, decode_json, decode_raw};
 use super::source::{Counted, Input};
 use crate::csv::{CsvDecoder, empty_columns, read_header};
 use crate::value::Conventions;
@@ -23,7 +23,7 @@ pub(super) struct TextReader {
 
 enum Decoder {
     Raw,
-    Json { decoder: Arc<JsonDecoder>, start_checked: bool },
+    Json { decoder: Arc<JsonDecoder>, start: JsonStart },
     CsvBeforeHeader(FileOptions),
     Csv(Arc<CsvDecoder>),
 }
@@ -56,7 +56,7 @@ impl TextReader {
                 let all: Vec<_> = (0..schema.fields().len()).collect();
                 let conventions = Conventions::new(&options.decode, options.date_order);
                 let decoder = Arc::new(JsonDecoder::with_conventions(&schema, &all, conventions)?);
-                (Decoder::Json { decoder, start_checked: false }, Framing::Lines)
+                (Decoder::Json { decoder, start: JsonStart::new(follow) }, Framing::Lines)
             }
             _ => {
                 empty_columns(&schema, options)?;
@@ -77,11 +77,10 @@ impl TextReader {
                 let schema = Arc::clone(&self.schema);
                 Some(FileChunk::new(move || decode_raw(schema, &block.text)))
             }
-            Decoder::Json { decoder, start_checked } => {
-                *start_checked =
-                    *start_checked || check_json_start(&self.file, &block, &self.schema)?;
+            Decoder::Json { decoder, start } => {
+                let rejected = start.check(&self.file, &block, &self.schema)?;
                 let decoder = Arc::clone(decoder);
-                Some(FileChunk::new(move || Ok(decode_json(&decoder, &block))))
+                Some(FileChunk::new(move || Ok(decode_json(&decoder, &block, rejected))))
             }
             Decoder::Csv(decoder) => {
                 let (decoder, file) = (Arc::clone(decoder), Arc::clone(&self.file));

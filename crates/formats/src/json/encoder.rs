@@ -15,6 +15,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use chrono::{Datelike, NaiveDate};
 
+use crate::names::repeated_name;
 use crate::simd::find_json_special;
 use crate::value::time::{Moment, SECONDS_PER_DAY};
 use crate::{Error, Result};
@@ -24,7 +25,15 @@ static OPTIONS: LazyLock<EncoderOptions> = LazyLock::new(|| {
 });
 
 /// Each row as one compact JSON object, with its fields in column order and no line end.
+///
+/// Readers keep only one value of a repeated key, so columns that share a name are an error.
+/// [`with_distinct_names`](crate::with_distinct_names) renames them.
 pub fn encode_json(batch: &RecordBatch) -> Result<BinaryArray> {
+    if let Some(name) = repeated_name(batch.schema_ref().fields()) {
+        return Err(Error::Columns(format!(
+            "cannot write two columns named \"{name}\" as JSON; rename one with AS"
+        )));
+    }
     let mut fields = Vec::with_capacity(batch.num_columns());
     for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
         let mut key = if fields.is_empty() { Vec::new() } else { vec![b','] };
@@ -32,16 +41,27 @@ pub fn encode_json(batch: &RecordBatch) -> Result<BinaryArray> {
         key.push(b':');
         fields.push((key, value_encoder(field, array)?));
     }
-    let mut out = Vec::new();
-    let mut offsets = Vec::with_capacity(batch.num_rows() + 1);
-    offsets.push(0);
-    for row in 0..batch.num_rows() {
+    collect_rows(batch.num_rows(), |row, out| {
         out.push(b'{');
         for (key, encode) in &mut fields {
             out.extend_from_slice(key);
-            encode(row, &mut out);
+            encode(row, out);
         }
         out.push(b'}');
+    })
+}
+
+/// Each value of one column as JSON, as [`encode_json`] writes it. NULL is `null`.
+pub fn encode_json_values(field: &FieldRef, array: &dyn Array) -> Result<BinaryArray> {
+    collect_rows(array.len(), value_encoder(field, array)?)
+}
+
+fn collect_rows(rows: usize, mut write: impl FnMut(usize, &mut Vec<u8>)) -> Result<BinaryArray> {
+    let mut out = Vec::new();
+    let mut offsets = Vec::with_capacity(rows + 1);
+    offsets.push(0);
+    for row in 0..rows {
+        write(row, &mut out);
         offsets.push(
             i32::try_from(out.len()).map_err(|_| ArrowError::OffsetOverflowError(out.len()))?,
         );
@@ -103,6 +123,10 @@ impl EncoderFactory for Exact {
                     |count| Moment::from_count(count, unit).seconds.div_euclid(SECONDS_PER_DAY);
                 let (counts, zoned) = (counts_in_calendar(array, day_of)?, zone.is_some());
                 each_row(move |row, out| write_timestamp(counts.value(row), unit, zoned, out))
+            }
+            DataType::Struct(fields) => {
+                let Some(name) = repeated_name(fields) else { return Ok(None) };
+                return Err(ArrowError::JsonError(format!("two fields are named \"{name}\"")));
             }
             DataType::Map(..) => map_encoder(field, array.as_map(), options)?,
             // Arrow's own encoder overlooks NULLs among a dictionary's values.

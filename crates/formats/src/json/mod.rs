@@ -12,8 +12,9 @@ mod scan;
 mod value;
 
 pub use decoder::{Decoded, JsonDecoder, RowError};
-pub use encoder::encode_json;
 pub(crate) use encoder::value_encoder;
+pub use encoder::{encode_json, encode_json_values};
 pub(crate) use object::{ObjectKeys, keys_of};
 pub use scan::MAX_NESTING;
+pub(crate) use scan::{Extent, extent_of_value};
 pub(crate) use value::read_whole_value;

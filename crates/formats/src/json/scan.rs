@@ -209,3 +209,19 @@ fn unicode_escape(text: &[u8], at: usize) -> Option<char> {
     let first = unit(at)?;
     char::from_u32(first.into()).or_else(|| char::decode_utf16([first, unit(at + 6)?]).next()?.ok())
 }
+
+/// How far the JSON value at the start of some lines reaches.
+pub(crate) enum Extent {
+    Ends(usize),
+    /// It is valid for as long as the lines last.
+    Unfinished,
+    Invalid,
+}
+
+pub(crate) fn extent_of_value(lines: &[u8]) -> Extent {
+    match skip_value(lines, skip_space(lines, 0), 0).map_err(|fault| *fault) {
+        Ok(end) => Extent::Ends(end),
+        Err(Fault::Syntax { at, .. }) if at >= lines.len() => Extent::Unfinished,
+        Err(_) => Extent::Invalid,
+    }
+}

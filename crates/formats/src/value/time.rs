@@ -197,10 +197,8 @@ impl Rest<'_> {
             Some(DateOrder::Dmy) => epoch_days(year, second, first),
             Some(DateOrder::Mdy) => epoch_days(year, first, second),
             // The countries that write dates with points put the day first.
-            None if separator == b'.' || first > 12 || first == second => {
-                epoch_days(year, second, first)
-            }
-            None if second > 12 => epoch_days(year, first, second),
+            None if separator == b'.' => epoch_days(year, second, first),
+            // Going by which number exceeds 12 would let one column mix both orders.
             None => Err(Flaw::AmbiguousDate),
         })
     }

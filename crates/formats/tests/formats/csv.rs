@@ -45,7 +45,7 @@ fn other_ways_to_save_a_table_give_the_same_rows() {
         delimited(" , "),
         format!("\u{FEFF}{CLEAN}"),
         format!("sep=^\r\n{}", delimited("^")),
-        format!("Staff list,,\nName,Export 3\n\n{CLEAN}"),
+        format!("Staff list,,\n,,\n\"Export 3, final\"\n\n{CLEAN}"),
         "day,note,name,id\n2013-01-31,5\" nail,\"Lee, \"\"Ann\"\"\",1.0\n2013-02-13,\"a\nb\",,2\n"
             .to_owned(),
     ];
@@ -152,6 +152,10 @@ fn numbers_are_read_only_when_their_meaning_is_clear() {
 #[test]
 fn date_order_settles_ambiguous_dates() {
     assert_mentions(cell(Date32, "01/02/2024", ',', &[]), &["01/02/2024", "DATE_ORDER"]);
+    for text in ["13/01/2024", "01/13/2024", "1-13-2024", "01/01/2024"] {
+        assert_mentions(cell(Date32, text, ',', &[]), &[text, "DATE_ORDER"]);
+    }
+    assert_eq!(cell(Date32, "1/13/2024", ',', &[("date_order", "mdy")]), "2024-01-13");
     assert_eq!(cell(Date32, "01/02/2024", ',', &[("date_order", "dmy")]), "2024-02-01");
     assert_eq!(cell(Date32, "01/02/2024", ',', &[("date_order", "MDY")]), "2024-01-02");
     assert_mentions(cell(Date32, "31/01/2024", ',', &[("date_order", "mdy")]), &["no such day"]);
@@ -164,4 +168,36 @@ fn quotes_protect_padding_and_the_null_marker() {
     assert_eq!(cell(Utf8, "\"NA\"", ',', &[("null", "NA")]), "NA");
     assert_eq!(cell(Utf8, "\"\"", ',', &[("null", "")]), "");
     assert_eq!(cell(Int32, "", ',', &[("null", "NA")]), "NULL");
+}
+
+#[test]
+fn only_a_plain_title_may_stand_above_the_header() {
+    let numbers = schema(&[("a", Int32), ("b", Int32), ("c", Int32)]);
+    let csv = options(FileFormat::Csv, &[]);
+    let below = |above: &str| load(format!("{above}\na,b,c\n5,6,7\n"), &numbers, &csv);
+    for title in ["Sales 2024", "Sales,,", ",Sales,", "# by Ann\n\n,,\nin euros"] {
+        assert_eq!(below(title).unwrap(), (vec!["5|6|7".to_owned()], vec![]), "{title}");
+    }
+    for stray in
+        ["a,b", "1,2", "1,x,3", "one,two,three", "1", "1.5,,", "n/a,,", "A", "one;two", "\"\",\"\""]
+    {
+        assert_mentions(
+            below(&format!("Sales\n{stray}")).unwrap_err(),
+            &["line 3", "line 2 is", stray],
+        );
+    }
+    for stray in [",Ann,", "31 Jan 2013", "Name"] {
+        assert_mentions(read(format!("{stray}\n{CLEAN}"), &[]).unwrap_err(), &["data above"]);
+    }
+    assert_mentions(load("none\na\n1\n", &numbers, &csv).unwrap_err(), &["data above"]);
+}
+
+#[test]
+fn empty_cells_are_a_row_if_quoted_or_under_the_null_option() {
+    let text = ",,\nid,name,day\n,,\n\n\"\",\"\",\"\"\n";
+    assert_eq!(read(text, &[]).unwrap().0, ["NULL|NULL|NULL"]);
+    assert_eq!(read(text, &[("null", "")]).unwrap().0, ["NULL|NULL|NULL", "NULL||NULL"]);
+    for bare in [",,\n", "\t\t\n"] {
+        assert_eq!(read(bare, &[("null", ""), ("header", "false")]).unwrap().0, ["NULL|NULL|NULL"]);
+    }
 }

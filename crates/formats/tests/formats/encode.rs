@@ -6,7 +6,7 @@ use arrow::array::*;
 use arrow::compute::cast;
 use arrow::datatypes::DataType::{self, *};
 use arrow::datatypes::{Int8Type, IntervalMonthDayNano, TimeUnit, i256};
-use freshetdb_formats::encode_json;
+use freshetdb_formats::{encode_json, with_distinct_names};
 use rand::prelude::*;
 
 use crate::support::{TIMESTAMP, assert_mentions, decode, map_of, schema, struct_of};
@@ -93,4 +93,15 @@ fn a_null_inside_a_dictionary_is_null() {
 fn a_time_beyond_the_calendar_is_an_error() {
     let batch = one_column(TimestampSecondArray::from(vec![i64::MAX]));
     assert_mentions(encode_json(&batch).unwrap_err(), &["\"v\"", "calendar"]);
+}
+
+#[test]
+fn no_name_is_written_twice() {
+    let column = |(name, n)| (name, Arc::new(Int32Array::from(vec![n])) as ArrayRef);
+    let batch =
+        RecordBatch::try_from_iter([("a", 1), ("a", 2), ("a_2", 3), ("a", 4)].map(column)).unwrap();
+    assert_mentions(encode_json(&batch).unwrap_err(), &["two columns", "\"a\""]);
+    assert_eq!(written(&with_distinct_names(&batch)), [r#"{"a":1,"a_3":2,"a_2":3,"a_4":4}"#]);
+    let nested = one_column(StructArray::from(batch));
+    assert_mentions(encode_json(&nested).unwrap_err(), &["\"v\"", "two fields", "\"a\""]);
 }

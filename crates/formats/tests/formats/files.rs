@@ -145,3 +145,68 @@ fn a_pattern_is_a_file_or_a_glob() {
     assert_mentions(expand("c.csv").unwrap_err(), &["cannot read", "c.csv"]);
     assert_mentions(expand("folder.csv").unwrap_err(), &["directory"]);
 }
+
+#[test]
+fn a_bad_first_line_is_only_a_bad_line() {
+    for first in ["{", "[", "{\"n\":", "{\"n\":[", "[]", "[{\"n\":1}]", "{\"n\":\"a"] {
+        for rest in [&["1"][..], &["1", "2", "3"]] {
+            let lines: String = rest.iter().map(|n| format!("{{\"n\":{n}}}\n")).collect();
+            let (rows, rejected) = json_lines(format!("{first}\n{lines}")).unwrap();
+            assert_eq!(rows, rest, "{first}");
+            assert_eq!(rejected.iter().map(|bad| &*bad.text).collect::<Vec<_>>(), [first]);
+        }
+    }
+    assert_mentions(json_lines("{\"n\":1,\n\"m\":2}").unwrap_err(), &["several lines"]);
+    let long = format!("[\n{}{{}}]", "{\"n\":1},\n".repeat(200_000));
+    assert_mentions(json_lines(long).unwrap_err(), &["JSON array"]);
+}
+
+#[test]
+fn followed_lines_are_bad_until_one_matches_however_they_arrive() {
+    let text: &[u8] = b"{\"z\":1}\n{\n{\"z\":2}\n{\"n\":3}\n{\"z\":4}\n";
+    for cut in 0..text.len() {
+        let input = Box::new(text[..cut].chain(&text[cut..]));
+        let options = FileOptions::new(FileFormat::JsonLines);
+        let reader =
+            FileReader::from_reader("pipe", input, schema(&[("n", Int64)]), &options, true);
+        let (rows, rejected) = drain(&mut reader.unwrap()).unwrap();
+        assert_eq!(rows, ["3", "NULL"]);
+        assert_eq!(rejected.iter().map(|bad| bad.line).collect::<Vec<_>>(), [1, 2, 3]);
+        assert_mentions(&rejected[0].cause, &["\"z\"", "\"n\""]);
+    }
+}
+
+#[test]
+fn what_is_not_lines_is_refused_by_name() {
+    let read =
+        |bytes: &[u8], format| load(bytes, &schema(&[("n", Binary)]), &FileOptions::new(format));
+    for (start, name) in [
+        (&b"\xFD7zXZ\0\0\x04"[..], "xz"),
+        (b"BZh91AY&SY\x01", "bzip2"),
+        (b"PK\x03\x04\x14", "zip"),
+        (b"\x04\x22\x4D\x18\x64", "lz4"),
+        (b"PAR1\x15\x04", "Parquet"),
+    ] {
+        for format in [FileFormat::Raw, FileFormat::JsonLines, FileFormat::Csv, FileFormat::Tsv] {
+            assert_mentions(read(start, format).unwrap_err(), &["input", name]);
+            assert_mentions(read(&gzip(start), format).unwrap_err(), &["input", name]);
+        }
+    }
+    for utf16 in [b"\xFF\xFEa\0", b"\xFE\xFF\0a"] {
+        assert_mentions(read(utf16, FileFormat::Raw).unwrap_err(), &["UTF-16"]);
+    }
+    assert_mentions(read(&gzip(&zstd(b"a")), FileFormat::Raw).unwrap_err(), &["twice"]);
+    for text in ["PAR1,PAR2", "PAR1", "BZh9 is text", "PK"] {
+        assert_eq!(read(text.as_bytes(), FileFormat::Raw).unwrap().0.len(), 1);
+    }
+}
+
+#[test]
+fn a_zstd_window_beyond_the_limit_is_not_called_damage() {
+    // A frame that declares a window of 2^log bytes and holds one stored block.
+    let frame = |log: u8| {
+        [&[0x28, 0xB5, 0x2F, 0xFD, 0, (log - 10) << 3, 7 << 3 | 1, 0, 0][..], b"{\"n\":1}"].concat()
+    };
+    assert_eq!(json_lines(frame(27)).unwrap().0, ["1"]);
+    assert_mentions(json_lines(frame(30)).unwrap_err(), &["window", "128 MiB"]);
+}
