@@ -99,6 +99,23 @@ async fn a_streaming_dataframe_is_unbounded_and_gives_each_row_promptly() {
 }
 
 #[tokio::test]
+async fn dropping_a_stream_releases_its_state() {
+    let db = TestDb::new().await;
+    db.run("CREATE TOPIC t (ts TIMESTAMP, WATERMARK FOR ts AS ts)").await;
+    let select =
+        "SELECT count(*) FROM TUMBLE(t WITH (STREAMING = TRUE), ts, 'P1D') GROUP BY window_start";
+    let frame = db.session.sql(select).await.unwrap();
+    let memory = Arc::clone(frame.task_ctx().memory_pool());
+    let mut rows = frame.execute_stream().await.unwrap();
+    db.run("INSERT INTO t VALUES ('2024-01-01'), ('2024-01-02')").await;
+    patiently(rows.try_next()).await.unwrap();
+
+    assert!(memory.reserved() > 0);
+    drop(rows);
+    assert_eq!(memory.reserved(), 0);
+}
+
+#[tokio::test]
 async fn a_streaming_select_reports_late_rows() {
     let db = TestDb::new().await;
     db.run("CREATE TOPIC t (ts TIMESTAMP, WATERMARK FOR ts AS ts)").await;
@@ -216,6 +233,18 @@ async fn a_missing_function_suspends_its_query_with_the_state_intact() {
     );
     db.close().await;
 
+    // The same name with another state is no substitute.
+    let other = freshetdb::datafusion::functions_aggregate::average::avg_udaf();
+    db.reopen(
+        Database::builder()
+            .with_udf(triple())
+            .with_udaf(other.as_ref().clone().with_aliases(["product"])),
+    )
+    .await;
+    let error = db.try_rows("WAIT FOR STREAMING QUERY q").await.unwrap_err();
+    assert!(error.to_string().contains("stored state cannot be restored"), "{error}");
+    db.close().await;
+
     db.reopen(with_functions()).await;
     db.run("ALTER TOPIC t SET (sealed = TRUE)").await;
     db.run("WAIT FOR STREAMING QUERY q").await;
@@ -223,7 +252,7 @@ async fn a_missing_function_suspends_its_query_with_the_state_intact() {
 }
 
 #[tokio::test]
-async fn a_panic_in_a_function_suspends_that_query_alone() {
+async fn a_panic_in_a_function_is_a_bad_row() {
     let db = TestDb::open(Storage::memory(), Database::builder().with_udf(triple())).await;
     db.run("CREATE TOPIC t (n BIGINT)").await;
     db.run("CREATE STREAMING QUERY bad AS INSERT INTO `.sys/blackhole` SELECT triple(n) FROM t")
@@ -234,11 +263,15 @@ async fn a_panic_in_a_function_suspends_that_query_alone() {
     let error = db.try_rows("WAIT FOR STREAMING QUERY bad").await.unwrap_err();
     db.run("WAIT FOR STREAMING QUERY good").await;
 
-    assert!(error.to_string().contains("unlucky"), "{error}");
-    assert_eq!(
-        db.run("SELECT Status, OutputRows FROM `.sys/streaming_queries`").await,
-        ["SUSPENDED 0", "RUNNING 50000"]
-    );
+    assert!(error.to_string().contains("offset 13: a function panicked: unlucky"), "{error}");
+    let status = "SELECT Status, OutputRows FROM `.sys/streaming_queries`";
+    assert_eq!(db.run(status).await, ["SUSPENDED 13", "RUNNING 50000"]);
+    db.run("ALTER STREAMING QUERY bad SET (ON_ERROR = QUARANTINE)").await;
+    db.run("WAIT FOR STREAMING QUERY bad").await;
+    assert_eq!(db.run(status).await, ["RUNNING 49999", "RUNNING 50000"]);
+    for at_rest in ["SELECT triple(n) FROM t", "SELECT n, max(triple(n)) FROM t GROUP BY n"] {
+        assert!(db.try_rows(at_rest).await.unwrap_err().to_string().contains("unlucky"));
+    }
 }
 
 #[tokio::test]

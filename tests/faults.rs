@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use async_trait::async_trait;
 use bytes::Bytes;
 use freshetdb::runtime::{LogDevice, Owner, Storage, StoreResult};
-use futures::TryStreamExt;
 use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{
     CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
@@ -41,6 +41,7 @@ pub struct Faults {
     pub checkpoint_io: Gate,
     pub fail_checkpoint_writes: AtomicBool,
     pub fail_checkpoint_reads: AtomicBool,
+    pub fail_deletes: AtomicBool,
     pub checkpoint_bytes_written: AtomicU64,
 }
 
@@ -52,6 +53,7 @@ impl Faults {
             checkpoint_io: Gate::default(),
             fail_checkpoint_writes: AtomicBool::new(false),
             fail_checkpoint_reads: AtomicBool::new(false),
+            fail_deletes: AtomicBool::new(false),
             checkpoint_bytes_written: AtomicU64::new(0),
         })
     }
@@ -76,14 +78,15 @@ impl Faults {
         if is_checkpoint(path) {
             self.checkpoint_io.pass();
             if fails.load(Ordering::Relaxed) {
-                return Err(object_store::Error::Generic {
-                    store: "test",
-                    source: "the disk is on fire".into(),
-                });
+                return Err(fault());
             }
         }
         Ok(())
     }
+}
+
+fn fault() -> object_store::Error {
+    object_store::Error::Generic { store: "test", source: "the disk is on fire".into() }
 }
 
 fn is_checkpoint(path: &Path) -> bool {
@@ -129,6 +132,9 @@ impl ObjectStore for Faults {
         &self,
         paths: BoxStream<'static, Result<Path>>,
     ) -> BoxStream<'static, Result<Path>> {
+        if self.fail_deletes.load(Ordering::Relaxed) {
+            return paths.map(|_| Err(fault())).boxed();
+        }
         self.inner.objects().delete_stream(paths)
     }
 

@@ -176,6 +176,47 @@ async fn a_failing_checkpoint_shows_in_issues_and_stops_nothing() {
 }
 
 #[tokio::test]
+async fn a_failing_clean_up_holds_up_no_checkpoint() {
+    let faults = Faults::new();
+    let mut db = with_topics(faults.storage(), "").await;
+    db.run("CREATE STREAMING QUERY q AS INSERT INTO o SELECT k, 1 FROM e").await;
+    faults.fail_deletes.store(true, Ordering::Relaxed);
+    for _ in 0..5 {
+        insert_keys(&db, 1, 1).await;
+        checkpoint(&db).await;
+    }
+    assert_eq!(faults.checkpoints().await.len(), 5);
+
+    faults.fail_deletes.store(false, Ordering::Relaxed);
+    insert_keys(&db, 1, 1).await;
+    db.run(WAIT).await;
+    db.close().await;
+    assert_eq!(faults.checkpoints().await.len(), 2);
+}
+
+#[tokio::test]
+async fn a_backlog_is_read_from_the_input_that_is_furthest_behind() {
+    let db = TestDb::open(Storage::memory(), Database::builder().with_memory_limit(20 << 20)).await;
+    // Read in commit order, all of `a` would wait in open windows, which takes 40 MB.
+    for topic in ["a", "b"] {
+        db.run(&format!("CREATE TOPIC {topic} (ts TIMESTAMP, k BIGINT, WATERMARK FOR ts AS ts)"))
+            .await;
+    }
+    db.run("INSERT INTO a SELECT to_timestamp_millis(value), value FROM range(2500000)").await;
+    db.run("INSERT INTO b SELECT to_timestamp_seconds(value), -1 FROM range(2500)").await;
+    let both = "(SELECT * FROM a UNION ALL SELECT * FROM b)";
+    let select =
+        format!("SELECT count(*) FROM TUMBLE({both}, ts, 'PT1M') GROUP BY window_start, k");
+    db.run(&format!("CREATE STREAMING QUERY q WITH (READ_FROM = EARLIEST) AS INSERT INTO `.sys/blackhole` {select}")).await;
+    db.run(WAIT).await;
+
+    assert_eq!(
+        db.run("SELECT InputRows, LateRows FROM `.sys/streaming_queries`").await,
+        ["2502500 0"]
+    );
+}
+
+#[tokio::test]
 async fn a_damaged_checkpoint_falls_back_to_the_one_before() {
     let faults = Faults::new();
     let mut db = with_topics(faults.storage(), "").await;
@@ -192,6 +233,7 @@ async fn a_damaged_checkpoint_falls_back_to_the_one_before() {
 
     db.reopen(Database::builder()).await;
     assert_eq!(totals(&db).await, ["5 15"]);
+    assert!(db.run("SELECT Issues FROM `.sys/streaming_queries`").await[0].contains("is damaged"));
 }
 
 #[tokio::test]
@@ -247,6 +289,8 @@ async fn state_over_the_memory_limit_suspends_that_query_alone() {
     let error = db.try_rows(WAIT).await.unwrap_err().to_string();
     assert!(error.contains("suspended") && error.contains("allocate"), "{error}");
     db.run("WAIT FOR STREAMING QUERY small").await;
+
+    assert_eq!(db.run("SELECT value FROM range(2) ORDER BY -value").await, ["1", "0"]);
 
     db.reopen(Database::builder()).await;
     assert_eq!(totals(&db).await, ["200000 200000"]);

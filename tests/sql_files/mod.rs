@@ -120,6 +120,7 @@ sql_files!(
     refusals,
     stateless,
     topics,
+    values,
     views,
     watermarks,
     windows

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use datafusion::arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
@@ -48,9 +49,6 @@ pub enum Error {
     /// Stored state does not fit the plan, or cannot be read. It is left as it is.
     #[error("the stored state cannot be restored: {0}")]
     IncompatibleState(String),
-    /// An operator or a user-defined function panicked.
-    #[error("a function panicked: {0}")]
-    Panic(String),
     /// The store failed.
     #[error(transparent)]
     Store(#[from] freshetdb_store::Error),
@@ -59,12 +57,18 @@ pub enum Error {
     Evaluation(#[from] DataFusionError),
 }
 
-impl Error {
-    pub(crate) fn from_panic(payload: &(dyn Any + Send)) -> Self {
-        let text = payload.downcast_ref::<String>().map(String::as_str);
-        let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
-        Self::Panic(text.unwrap_or("no message").to_owned())
-    }
+/// A caught panic as an error.
+pub fn panic_error(payload: Box<dyn Any + Send>) -> DataFusionError {
+    let text = payload.downcast_ref::<String>().map(String::as_str);
+    let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
+    DataFusionError::Execution(format!("a function panicked: {}", text.unwrap_or("no message")))
+}
+
+/// Runs `work`, and turns a panic in it into an error.
+pub(crate) fn guarded<T, E: From<DataFusionError>>(
+    work: impl FnOnce() -> Result<T, E>,
+) -> Result<T, E> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| Err(panic_error(payload).into()))
 }
 
 impl From<ArrowError> for Error {

@@ -27,7 +27,7 @@ mod windows;
 
 pub use checkpoint::{Checkpoint, Checkpointer};
 pub use chunk::Chunk;
-pub use error::{Error, Position, Result};
+pub use error::{Error, Position, Result, panic_error};
 pub use exchange::{Exchange, KEY_GROUPS, LocalExchange, Parcel, SerializedExchange};
 pub use executor::{
     Environment, Executor, OnError, REJECTED_BYTES, Reason, Rejection, SinkOutput, Snapshot, Step,

@@ -18,6 +18,7 @@ mod options;
 mod simd;
 mod value;
 
+pub use column::sql_name;
 pub use conform::conform;
 pub use error::{Error, Result};
 pub use file::{BadLine, FileChunk, FileReader, Loaded, MAX_RECORD_BYTES, expand_paths};

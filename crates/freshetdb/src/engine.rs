@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider, TableProvider};
+use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
@@ -44,6 +45,13 @@ impl Extensions {
         config.options_mut().sql_parser.enable_ident_normalization = false;
         config.options_mut().sql_parser.map_string_types_to_utf8view = false;
         config.options_mut().sql_parser.collect_spans = true;
+        // An ORDER BY in a view or a subquery is kept, or on a stream refused.
+        config.options_mut().sql_parser.enable_subquery_sort_elimination = false;
+        if let MemoryLimit::Finite(limit) = environment.memory.memory_limit() {
+            // Each sort sets this much aside before it has seen a row.
+            let reserved = &mut config.options_mut().execution.sort_spill_reservation_bytes;
+            *reserved = (limit / 8 / environment.scheduler.workers()).min(*reserved);
+        }
 
         let mut analyzers = Analyzer::new().rules;
         analyzers.insert(0, Arc::new(PlanGroupWindows));

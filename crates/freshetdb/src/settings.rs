@@ -87,5 +87,8 @@ pub(crate) async fn plan_builtin(
     state: &SessionState,
     statement: Box<ast::Statement>,
 ) -> Result<LogicalPlan> {
+    if let ast::Statement::Set(ast::Set::SetTimeZone { .. }) = *statement {
+        return Err(Error::sql("write SET datafusion.execution.time_zone = '...'", Span::empty()));
+    }
     Ok(state.statement_to_plan(datafusion::sql::parser::Statement::Statement(statement)).await?)
 }

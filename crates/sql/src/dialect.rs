@@ -4,12 +4,16 @@ use std::any::TypeId;
 use std::cell::Cell;
 
 use sqlparser::ast::Expr;
-use sqlparser::dialect::{Dialect, GenericDialect};
+use sqlparser::dialect::{Dialect, GenericDialect, Precedence};
 use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::Token;
 
-/// [`GenericDialect`] with two differences. A comment is always a comment, and `q'...'` is not a
+use crate::lambda::parse_lambda;
+
+/// [`GenericDialect`] with these differences. A comment is always a comment, and `q'...'` is not a
 /// string, so that [`crate::split`] and the parser agree on where statements end. And backtracking
-/// is bounded: `sqlparser` reads a malformed `CAST(CAST(...` twice at every level.
+/// is bounded: `sqlparser` reads a malformed `CAST(CAST(...` twice at every level. JSON's arrows
+/// bind tighter than any other binary operator, and there are lambdas.
 #[derive(Debug)]
 pub(crate) struct Standard {
     attempts_left: Cell<usize>,
@@ -45,12 +49,17 @@ impl Dialect for Standard {
         GenericDialect.is_identifier_part(character)
     }
 
-    fn parse_prefix(&self, _: &mut Parser) -> Option<Result<Expr, ParserError>> {
+    fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
         let Some(left) = self.attempts_left.get().checked_sub(1) else {
             return Some(Err(ParserError::RecursionLimitExceeded));
         };
         self.attempts_left.set(left);
-        None
+        parse_lambda(parser)
+    }
+
+    fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
+        let is_json = matches!(parser.peek_token_ref().token, Token::Arrow | Token::LongArrow);
+        is_json.then(|| Ok(self.prec_value(Precedence::MulDivModOp) + 1))
     }
 
     as_generic! {

@@ -11,6 +11,7 @@ mod dialect;
 mod duration;
 mod error;
 mod grammar;
+mod lambda;
 mod lexeme;
 mod limits;
 mod name;

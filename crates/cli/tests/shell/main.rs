@@ -2,6 +2,7 @@
 
 mod errors;
 mod formats;
+mod kill;
 mod scripts;
 mod streaming;
 mod support;

@@ -1,6 +1,6 @@
 use freshetdb_sql::{MAX_NESTING, MAX_OPERATORS};
 
-use crate::support::{Process, run, run_in};
+use crate::support::{Process, freshet, run, run_in};
 
 const PASSES_OVER_A_ROW: &str = "CREATE TOPIC i (n INT); CREATE TOPIC o (n INT);
     INSERT INTO i VALUES (1);
@@ -69,4 +69,16 @@ fn the_deepest_statements_have_stack_enough() {
     let nest = format!("SELECT n FROM {open}(SELECT 7 AS n){close}");
     let rows = run(&["--format=csv", "-c", &chain, "-c", &nest]).rows();
     assert_eq!(rows, "n\ntrue\nn\n7\n");
+}
+
+#[test]
+fn the_quickstart_counts_every_request_in_any_host_zone() {
+    let quickstart = concat!(env!("CARGO_MANIFEST_DIR"), "/../../sql/quickstart.sql");
+    let dir = tempfile::tempdir().unwrap();
+    let mut command = freshet(dir.path(), &["--format", "csv", "-f", quickstart]);
+    let output = command.env("TZ", "Asia/Tokyo").output().unwrap();
+
+    let rows = String::from_utf8(output.stdout).unwrap();
+    assert!(rows.contains("\n2025-01-01T12:01:00,www,40000,40,523\n"), "{rows}");
+    assert!(rows.ends_with("\ntraffic,RUNNING,180000,6,0,0\n"), "{rows}");
 }

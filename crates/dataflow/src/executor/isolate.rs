@@ -2,7 +2,7 @@
 
 use datafusion::error::Result;
 
-use crate::error::cause;
+use crate::error::{cause, guarded};
 
 /// What became of the rows `0..len`.
 pub(super) struct Isolated<T> {
@@ -22,7 +22,7 @@ pub(super) fn isolate<T>(
     let mut found = Isolated { good: Vec::new(), bad: Vec::new() };
     let mut ranges = vec![(0, len)];
     while let Some((start, len)) = ranges.pop() {
-        match run(start, len) {
+        match guarded(|| run(start, len)) {
             Ok(result) => found.good.push(result),
             Err(_) if len > 1 => {
                 ranges.extend([(start + len / 2, len - len / 2), (start, len / 2)])

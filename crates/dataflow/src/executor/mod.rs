@@ -12,7 +12,6 @@ mod schedule;
 mod time;
 mod watermarks;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
@@ -24,7 +23,7 @@ pub use self::reject::{REJECTED_BYTES, Reason, Rejection};
 use self::schedule::Morsel;
 pub use self::time::TimeStatus;
 use crate::checkpoint::OperatorSnapshot;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, guarded};
 use crate::operators::aggregate::AggregateState;
 use crate::progress::{MorselRecord, Progress, StepRecord};
 use crate::scheduler::Tasks;
@@ -100,6 +99,8 @@ pub struct Executor {
     progress: Progress,
     states: Vec<AggregateState>,
     reservation: MemoryReservation,
+    /// A clock that relies on its topic's writers, and gets no watermark from them.
+    unfed_clock: Option<usize>,
 }
 
 impl Executor {
@@ -136,7 +137,7 @@ impl Executor {
         }
         let reservation = MemoryConsumer::new(name).register(&environment.memory);
         progress.clocks.resize_with(flow.clocks.len(), Default::default);
-        let executor = Self { flow, environment, progress, states, reservation };
+        let executor = Self { flow, environment, progress, states, reservation, unfed_clock: None };
         executor.reservation.try_resize(executor.state_bytes())?;
         Ok(executor)
     }
@@ -208,6 +209,12 @@ impl Executor {
             through = through.min(next.as_ref().map_or(sequence, |next| next.commit - 1));
             more |= next.is_some();
         }
+        self.unfed_clock = flow.clocks.iter().position(|clock| {
+            let frontier = topics[clock.source].frontier();
+            clock.delay.is_none()
+                && watermarks::fed_watermark(clock, &frontier).is_none()
+                && !after.sources[clock.source].ended
+        });
         if after == start && !was_behind {
             return Ok(Step {
                 record: None,
@@ -372,10 +379,4 @@ impl Executor {
 
 fn first_bad_row(produced: &[Produced]) -> Option<(usize, &(usize, String))> {
     produced.iter().enumerate().find_map(|(morsel, produced)| Some((morsel, produced.bad.first()?)))
-}
-
-/// A panic in a user-defined function fails its query and no other.
-fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work))
-        .unwrap_or_else(|payload| Err(Error::from_panic(payload.as_ref())))
 }

@@ -3,9 +3,11 @@
 use datafusion::arrow::array::{Int64Array, RecordBatch};
 use datafusion::common::internal_err;
 use datafusion::error::Result;
+use freshetdb_formats::{encode_json, with_distinct_names};
 use freshetdb_store::Rows;
 
 use super::isolate::{Isolated, isolate};
+use crate::error::guarded;
 use crate::operators::{Lags, LateRow};
 use crate::plan::{End, Input, Pipeline, TimeBase};
 use crate::{Chunk, Dataflow, Parcel, Target};
@@ -60,9 +62,7 @@ impl Pipelines<'_> {
             });
             Ok((chunks.collect::<Result<_>>()?, late))
         };
-        if let Ok(produced) =
-            transform(0, len).and_then(|transformed| self.deliver(&fed, transformed, lags))
-        {
+        if let Ok(produced) = guarded(|| self.deliver(&fed, transform(0, len)?, lags)) {
             return Ok(produced);
         }
 
@@ -153,7 +153,7 @@ fn lag_column(chunk: &Chunk, lags: &[&[i64]]) -> Option<Int64Array> {
 
 /// One row as JSON, for messages and `.sys/rejected_rows`.
 pub(super) fn show_row(batch: &RecordBatch, row: usize) -> String {
-    match freshetdb_formats::encode_json(&batch.slice(row, 1)) {
+    match encode_json(&with_distinct_names(&batch.slice(row, 1))) {
         Ok(json) => String::from_utf8_lossy(json.value(0)).into_owned(),
         Err(error) => format!("<{error}>"),
     }

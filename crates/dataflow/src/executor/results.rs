@@ -9,6 +9,7 @@ use super::isolate::{Isolated, isolate};
 use super::pipelines::{Pipelines, Produced, show_row};
 use super::reject::{Reason, Rejection};
 use crate::Chunk;
+use crate::error::guarded;
 use crate::operators::aggregate::Run;
 use crate::plan::Input;
 
@@ -30,7 +31,7 @@ pub(super) fn emit_window(
     };
     let mut rejected = Vec::new();
     let keys;
-    let result = match aggregation.finish(start, runs()) {
+    let result = match guarded(|| aggregation.finish(start, runs())) {
         Ok(result) => result,
         Err(_) => {
             let merged = aggregation.merge(runs())?;

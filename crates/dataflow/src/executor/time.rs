@@ -12,8 +12,8 @@ use crate::{Dataflow, Target};
 pub struct TimeStatus {
     /// Says which rows wait in open windows, and which partition holds time back.
     pub open_windows: Option<String>,
-    /// Says which rows are too far ahead of their write time to have moved the watermark.
-    pub skewed_rows: Option<String>,
+    /// Says what keeps a watermark from moving as it should.
+    pub warnings: Vec<String>,
 }
 
 impl Dataflow {
@@ -84,7 +84,7 @@ impl Executor {
         Frontier { finished, ..self.flow.frontier(target, |column| self.watermark(column)) }
     }
 
-    /// Describes open windows and skewed rows, as of the time `now`.
+    /// Describes open windows and stuck watermarks, as of the time `now`.
     pub fn time_status(&self, now: i64) -> TimeStatus {
         let clocks = || self.flow.clocks.iter().zip(&self.progress.clocks);
         let operators = self.flow.operators.iter().zip(&self.states);
@@ -118,6 +118,11 @@ impl Executor {
                 show_time(time)
             ))
         });
-        TimeStatus { open_windows, skewed_rows }
+        let unfed = self.unfed_clock.map(|clock| {
+            let clock = &self.flow.clocks[clock];
+            let topic = &self.flow.sources[clock.source].name;
+            format!("{} has no watermark any more: `{topic}` has no writing query, or one that gives it none", clock.label)
+        });
+        TimeStatus { open_windows, warnings: skewed_rows.into_iter().chain(unfed).collect() }
     }
 }

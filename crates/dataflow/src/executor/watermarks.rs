@@ -117,7 +117,10 @@ impl Summary {
     }
 }
 
-fn fed_watermark(clock: &EventClock, frontier: &freshetdb_store::Frontier) -> Option<i64> {
+pub(super) fn fed_watermark(
+    clock: &EventClock,
+    frontier: &freshetdb_store::Frontier,
+) -> Option<i64> {
     if frontier.finished { Some(i64::MAX) } else { frontier.of(clock.column.as_deref()?) }
 }
 

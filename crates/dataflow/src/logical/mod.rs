@@ -21,7 +21,7 @@ pub use finite_only::FiniteAggregatesOnly;
 pub use group_window::{
     GROUP_WINDOW, PlanGroupWindows, WINDOW_BOUND, group_window_udf, window_bound_udf,
 };
-pub use guards::KeepGuards;
+pub use guards::{KeepGuards, guard_filters};
 pub use overflow::CheckOverflow;
 pub use step_clock::UseStepClock;
 pub(crate) use step_clock::{StepClock, is_reproducible};

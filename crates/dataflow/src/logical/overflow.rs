@@ -43,10 +43,10 @@ fn check(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
             op: op @ (Operator::Plus | Operator::Minus | Operator::Multiply),
             right,
         }) if is_integer(&right) && is_integer(&left) => {
-            return Ok(Transformed::yes(Checked::call(op, vec![*left, *right])));
+            return Ok(Transformed::yes(Checked::chain(*left, op, *right)));
         }
         Expr::Negative(value) if is_integer(&value) => {
-            return Ok(Transformed::yes(Checked::call(Operator::Minus, vec![*value])));
+            return Ok(Transformed::yes(Checked::call(vec![Operator::Minus], vec![*value])));
         }
         Expr::AggregateFunction(ref mut call) => (&mut call.func, &call.params.args),
         Expr::WindowFunction(ref mut call) => match &mut call.fun {
@@ -63,27 +63,46 @@ fn check(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     Ok(Transformed::yes(expr))
 }
 
-/// One arithmetic operator on integers of one type. With one argument, it negates.
+/// Arithmetic on integers of one type: the first argument, then each operator with the next. A
+/// chain is one call, because DataFusion's work on nested calls is cubic in their depth. A lone
+/// argument is negated.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Checked {
-    op: Operator,
+    name: String,
+    ops: Vec<Operator>,
     signature: Signature,
 }
 
 impl Checked {
-    fn call(op: Operator, args: Vec<Expr>) -> Expr {
-        ScalarUDF::from(Self { op, signature: Signature::variadic_any(Volatility::Immutable) })
-            .call(args)
+    fn call(ops: Vec<Operator>, args: Vec<Expr>) -> Expr {
+        let name = format!("checked[{}]", ops.iter().map(Operator::to_string).collect::<String>());
+        ScalarUDF::from(Self {
+            name,
+            ops,
+            signature: Signature::variadic_any(Volatility::Immutable),
+        })
+        .call(args)
+    }
+
+    fn chain(left: Expr, op: Operator, right: Expr) -> Expr {
+        let (mut ops, mut args) = match &left {
+            Expr::ScalarFunction(call)
+                if call.args.len() > 1
+                    && let Some(chain) = call.func.inner().downcast_ref::<Self>() =>
+            {
+                (chain.ops.clone(), call.args.clone())
+            }
+            _ => (Vec::new(), vec![left]),
+        };
+        ops.push(op);
+        args.push(right);
+        Self::call(ops, args)
     }
 }
 
 impl ScalarUDFImpl for Checked {
     fn name(&self) -> &str {
-        match self.op {
-            Operator::Plus => "checked_add",
-            Operator::Minus => "checked_subtract",
-            _ => "checked_multiply",
-        }
+        &self.name
     }
 
     fn signature(&self) -> &Signature {
@@ -100,14 +119,16 @@ impl ScalarUDFImpl for Checked {
     }
 
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        match (self.op, &args.args[..]) {
-            (Operator::Plus, [left, right]) => apply(left, right, numeric::add),
-            (Operator::Minus, [left, right]) => apply(left, right, numeric::sub),
-            (Operator::Multiply, [left, right]) => apply(left, right, numeric::mul),
-            (Operator::Minus, [value]) => {
-                apply(value, value, |value, _| numeric::neg(value.get().0))
+        match &args.args[..] {
+            [] => internal_err!("{} has no arguments", self.name),
+            [value] => apply(value, value, |value, _| numeric::neg(value.get().0)),
+            [first, rest @ ..] => {
+                self.ops.iter().zip(rest).try_fold(first.clone(), |left, (op, right)| match op {
+                    Operator::Plus => apply(&left, right, numeric::add),
+                    Operator::Minus => apply(&left, right, numeric::sub),
+                    _ => apply(&left, right, numeric::mul),
+                })
             }
-            _ => internal_err!("{} has the wrong arguments", self.name()),
         }
     }
 }

@@ -149,7 +149,7 @@ impl Lowering<'_> {
             _ => {
                 return plan_err!(
                     "GROUP BY, DISTINCT, UNION or an aggregate without a window never has a final result on a stream; \
-                     read FROM TUMBLE(...) or HOP(...) and group by window_start or window_end"
+                     read FROM TUMBLE(...) or HOP(...) and group by window_start or window_end itself"
                 );
             }
         };

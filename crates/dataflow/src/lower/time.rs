@@ -83,10 +83,10 @@ impl Lowering<'_> {
         if let Some(watermark) = self.watermark(branch, stage, time.clone(), delay)? {
             return Ok(watermark);
         }
-        let time = show(time);
+        let time = show(&peel(time.clone(), &branch.schemas[stage], &mut 0));
         match &branch.origin {
             Origin::Source { read, .. } => plan_err!(
-                "the window's time, {time}, has no watermark, so no window would ever close. Declare one: \
+                "the window's time, {time}, has no watermark, so no window would ever close. Declare one for that very expression, as in \
                  WATERMARK FOR t AS t - INTERVAL '5' SECOND in CREATE TOPIC, or \
                  FROM `{}` WITH (WATERMARK = t - INTERVAL '5' SECOND)",
                 read.name
@@ -103,8 +103,24 @@ impl Lowering<'_> {
         branch: &Branch,
         index: usize,
     ) -> Result<Option<Watermark>> {
-        let stage = branch.stages.len();
-        self.watermark(branch, stage, column(&branch.schemas[stage], index), None)
+        let mut stage = branch.stages.len();
+        let mut time = column(&branch.schemas[stage], index);
+        // Windows end on whole milliseconds, so storing a time at that precision keeps its watermark.
+        while stage > 0
+            && time.try_as_col().is_some()
+            && let Some(earlier) = branch.before(stage - 1, time.clone())?
+        {
+            (stage, time) = (stage - 1, earlier);
+        }
+        if let Expr::Cast(cast) = &time
+            && let DataType::Timestamp(TimeUnit::Millisecond | TimeUnit::Microsecond, zone) =
+                cast.field.data_type()
+            && is_utc(zone)
+            && matches!(cast.expr.get_type(&branch.schemas[stage])?, DataType::Timestamp(..))
+        {
+            time = cast.expr.as_ref().clone();
+        }
+        self.watermark(branch, stage, time, None)
     }
 
     /// Follows a source's declared watermark even if no window uses it, so that it can be shown.

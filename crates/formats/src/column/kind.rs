@@ -86,8 +86,8 @@ impl Kind {
     }
 }
 
-/// The type as a user would have declared it.
-pub(super) fn sql_name(data_type: &DataType) -> String {
+/// The type as a user would have declared it, without its zone or the types inside it.
+pub fn sql_name(data_type: &DataType) -> String {
     let name = match data_type {
         DataType::Boolean => "BOOLEAN",
         DataType::Int8 => "TINYINT",

@@ -3,6 +3,8 @@
 mod finish;
 mod kind;
 
+pub use kind::sql_name;
+
 use std::sync::Arc;
 
 use arrow::datatypes::{
@@ -180,7 +182,7 @@ impl Column {
 
     /// Says that the value written as `shown` does not fit this column.
     pub fn misfit(&self, shown: &str, flaw: Flaw) -> String {
-        format!("cannot read {shown} as {}: {flaw}", kind::sql_name(self.field.data_type()))
+        format!("cannot read {shown} as {}: {flaw}", sql_name(self.field.data_type()))
     }
 
     fn append_content(&mut self, content: &[u8]) -> i64 {

@@ -17,7 +17,7 @@ use crate::{Result, sys};
 pub(crate) struct CatalogSchema(pub Weak<Engine>);
 
 /// An object with the columns that `SELECT *` gives.
-pub(super) fn provider(engine: &Arc<Engine>, object: Object) -> Result<Arc<dyn TableProvider>> {
+fn provider(engine: &Arc<Engine>, object: Object) -> Result<Arc<dyn TableProvider>> {
     Ok(match object {
         Object::Topic(topic) => Arc::new(
             TopicTable::new(engine, &topic, Decoding::Stored(Arc::clone(&topic.spec().schema)))

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use freshetdb_sql::{Name, ObjectKind};
 
-use super::schema::provider;
 use super::{Object, lookup, objects};
 use crate::engine::Engine;
+use crate::planner::Planner;
 use crate::sys::Columns;
 use crate::{Error, Result, topic};
 
@@ -22,9 +22,17 @@ pub(crate) fn quote_text(text: &str) -> String {
 }
 
 pub(crate) fn describe(engine: &Arc<Engine>, name: &Name) -> Result<RecordBatch> {
-    let object =
-        lookup(engine, &name.text)?.ok_or_else(|| Error::not_found("topic or view", name))?;
-    let schema = provider(engine, object)?.schema();
+    let table = match name.text.to_lowercase().strip_prefix("information_schema.") {
+        Some(table) => format!("information_schema.{}", quote(table)),
+        None => quote(&name.text),
+    };
+    let query = freshetdb_sql::parse_query(&format!("SELECT * FROM {table}"))?;
+    let plan = Planner::finite(engine, &engine.state).query(&query);
+    let plan = plan.map_err(|error| match error {
+        Error::NotFound { kind, .. } => Error::not_found(kind, name),
+        other => Error::sql(other.to_string(), name.span),
+    })?;
+    let schema = plan.schema();
     Columns::of(schema.fields())
         .text("column_name", |field| field.name().clone())
         .text("data_type", |field| field.data_type().to_string())

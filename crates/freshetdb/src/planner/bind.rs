@@ -163,6 +163,16 @@ struct Binder<'p, 'a> {
 
 impl Binder<'_, '_> {
     fn bind_table(&mut self, factor: &mut TableFactor) -> Result<()> {
+        if let TableFactor::UNNEST { array_exprs, .. } = factor
+            && let Some(column) = array_exprs.iter().find(|list| {
+                matches!(list, ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_))
+            })
+        {
+            return Err(Error::sql(
+                format!("unnest in FROM cannot use a column; write SELECT unnest({column}), ..."),
+                column.span(),
+            ));
+        }
         let TableFactor::Table { name, alias, args, with_hints, .. } = factor else {
             return Ok(());
         };

@@ -1,18 +1,18 @@
 //! Plans the rows of an `INSERT`, in its target's columns and types.
 
-use std::borrow::Cow;
 use std::collections::HashSet;
 
-use datafusion::arrow::compute::can_cast_types;
-use datafusion::arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use freshetdb_dataflow::Target;
 use freshetdb_formats::DecodeOptions;
-use freshetdb_sql::sqlparser::ast::{self, CastKind, SelectItem, SetExpr, UnaryOperator, Value};
-use freshetdb_sql::{Insert, Query};
+use freshetdb_sql::Insert;
+use freshetdb_sql::sqlparser::ast::{self, SelectItem, SetExpr};
 
 use super::Planner;
+use super::assign::{JSON_VALUE, assign};
+use super::values::{are_messages, plain_values, plan_values};
 use crate::{Error, Result, catalog, sys};
 
 impl Planner<'_> {
@@ -34,9 +34,16 @@ impl Planner<'_> {
         let topic = catalog::topic(self.engine, &insert.target)?;
         let (spec, target) = (topic.spec(), Target::topic(&topic));
         self.uses.insert(spec.name.to_lowercase());
+        let values = plain_values(insert);
+        if let Some(messages) = values.filter(|values| spec.raw && are_messages(values)) {
+            return Ok((plan_values(self.state, messages, &spec.schema, None)?, target));
+        }
         if spec.raw {
             let plan = self.named_query(&insert.source, &names)?;
             let fields = plan.schema().fields();
+            if fields.iter().any(|field| matches!(field.data_type(), DataType::Union(..))) {
+                return Err(refuse(format!("topic `{}` {JSON_VALUE}", spec.name)));
+            }
             if let Some((_, twice)) = fields.iter().enumerate().find(|(index, field)| {
                 fields[..*index].iter().any(|other| other.name() == field.name())
             }) {
@@ -49,11 +56,19 @@ impl Planner<'_> {
         }
 
         let given = given_columns(insert, &spec.schema)?;
-        let mut source = typed_values(&insert.source, &spec.schema, &given);
-        if !matches!(*source.ast.body, SetExpr::Values(_)) {
-            name_by_position(&mut source.to_mut().ast.body);
-        }
-        let plan = self.query(&source)?;
+        let plan = match values {
+            Some(values) => plan_values(
+                self.state,
+                values,
+                &spec.schema.project(&given)?,
+                decode.timestamp_unit,
+            )?,
+            None => {
+                let mut source = insert.source.clone();
+                name_by_position(&mut source.ast.body);
+                self.query(&source)?
+            }
+        };
         let source = plan.schema();
         if source.fields().len() != given.len() {
             return Err(refuse(format!(
@@ -66,7 +81,7 @@ impl Planner<'_> {
         let mut columns = Vec::new();
         for (index, field) in spec.schema.fields().iter().enumerate() {
             let value = match given.iter().position(|&column| column == index) {
-                Some(position) => convert(
+                Some(position) => assign(
                     Expr::Column(source.qualified_field(position).into()),
                     source.field(position).data_type(),
                     field,
@@ -89,7 +104,7 @@ impl Planner<'_> {
 }
 
 /// The index in `schema` of each column that the statement gives.
-fn given_columns(insert: &Insert, schema: &Schema) -> Result<Vec<usize>> {
+pub(super) fn given_columns(insert: &Insert, schema: &Schema) -> Result<Vec<usize>> {
     if insert.columns.is_empty() {
         return Ok((0..schema.fields().len()).collect());
     }
@@ -148,78 +163,5 @@ fn name_by_position(query: &mut SetExpr) {
         }
         SetExpr::Query(query) => name_by_position(&mut query.body),
         _ => {}
-    }
-}
-
-fn convert(
-    value: Expr,
-    from: &DataType,
-    column: &Field,
-    unit: Option<TimeUnit>,
-) -> Result<Expr, String> {
-    let (name, to) = (column.name(), column.data_type());
-    match (to, unit) {
-        _ if from == to => Ok(value),
-        (DataType::Timestamp(_, zone), Some(unit)) if from.is_integer() => {
-            Ok(cast(cast(value, DataType::Timestamp(unit, zone.clone())), to.clone()))
-        }
-        (DataType::Timestamp(..), _) if from.is_numeric() => Err(format!(
-            "a number for TIMESTAMP column `{name}` must be an integer with a unit: INSERT INTO t WITH (TIMESTAMP_UNIT = s|ms|us|ns)"
-        )),
-        _ if can_cast_types(from, to) => Ok(cast(value, to.clone())),
-        _ => Err(format!("column `{name}` is {to}, and cannot take a value of type {from}")),
-    }
-}
-
-/// Numbers in `VALUES` that are bound for a decimal column, as text, so that they do not pass
-/// through a float.
-fn typed_values<'a>(source: &'a Query, schema: &Schema, given: &[usize]) -> Cow<'a, Query> {
-    let decimal_type = |position: usize| match schema.field(*given.get(position)?).data_type() {
-        &(DataType::Decimal128(precision, scale) | DataType::Decimal256(precision, scale)) => {
-            Some(ast::DataType::Decimal(ast::ExactNumberInfo::PrecisionAndScale(
-                precision.into(),
-                scale.into(),
-            )))
-        }
-        _ => None,
-    };
-    let mut source = Cow::Borrowed(source);
-    if (0..given.len()).any(|position| decimal_type(position).is_some())
-        && let SetExpr::Values(values) = source.to_mut().ast.body.as_mut()
-    {
-        for (position, cell) in values.rows.iter_mut().flat_map(|row| row.iter_mut().enumerate()) {
-            let Some(data_type) = decimal_type(position) else {
-                continue;
-            };
-            let exact = number_text(cell).map_or_else(
-                || cell.clone(),
-                |text| ast::Expr::value(Value::SingleQuotedString(text)),
-            );
-            *cell = ast::Expr::Cast {
-                kind: CastKind::Cast,
-                expr: Box::new(exact),
-                data_type,
-                array: false,
-                format: None,
-            };
-        }
-    }
-    source
-}
-
-fn number_text(expr: &ast::Expr) -> Option<String> {
-    match expr {
-        ast::Expr::Value(value)
-            if let Value::Number(digits, _) = &value.value
-                && !digits.contains(['e', 'E']) =>
-        {
-            Some(digits.clone())
-        }
-        ast::Expr::UnaryOp { op: UnaryOperator::Minus, expr }
-            if matches!(**expr, ast::Expr::Value(_)) =>
-        {
-            Some(format!("-{}", number_text(expr)?))
-        }
-        _ => None,
     }
 }

@@ -4,7 +4,9 @@
 //! ([`bind`]), identifiers get their declared spelling ([`spelling`]), and windows in `GROUP BY`
 //! become marker functions ([`group_windows`]).
 
+mod assign;
 mod bind;
+mod clauses;
 mod group_windows;
 mod insert;
 mod physical;
@@ -12,6 +14,8 @@ mod read;
 mod relations;
 mod source_exec;
 mod spelling;
+mod unwind_exec;
+mod values;
 mod walk;
 mod wildcards;
 
@@ -24,7 +28,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{
     ExplainFormat, ExplainOption, Expr, LogicalPlan, LogicalPlanBuilder,
 };
-use freshetdb_dataflow::logical::stream_tables;
+use freshetdb_dataflow::logical::{guard_filters, stream_tables};
 use freshetdb_dataflow::{Dataflow, Output, lower};
 use freshetdb_sql::sqlparser::ast::{self, Spanned};
 use freshetdb_sql::{Body, BodyStatement, Definition, Query};
@@ -34,6 +38,7 @@ use futures::FutureExt;
 pub(crate) use physical::PhysicalPlanner;
 pub(crate) use read::{StreamInput, TimeSettings, watermark_expr};
 pub(crate) use source_exec::SourceExec;
+pub(crate) use values::literal_rows;
 
 use crate::catalog::View;
 use crate::engine::Engine;
@@ -97,6 +102,7 @@ impl<'a> Planner<'a> {
     pub(crate) fn query(&mut self, query: &Query) -> Result<LogicalPlan> {
         let mut ast = query.ast.clone();
         self.expand_definitions(&mut ast)?;
+        clauses::check_calls(&mut ast, self.state)?;
         let mut relations = self.bind(&mut ast, &query.reads)?;
         let spellings = spelling::respell(&mut ast, &mut relations)?;
         wildcards::hide_metadata(&mut ast, &relations)?;
@@ -213,7 +219,8 @@ impl<'a> Planner<'a> {
                         ));
                     }
                     reads.extend(streams);
-                    outputs.push(Output { plan: self.state.optimize(&plan)?, target });
+                    outputs
+                        .push(Output { plan: guard_filters(self.state.optimize(&plan)?)?, target });
                 }
             }
         }

@@ -19,8 +19,9 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{
     DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner as _,
 };
-use freshetdb_dataflow::logical::{WindowPlanner, stream_tables};
+use freshetdb_dataflow::logical::{WindowPlanner, guard_filters, stream_tables};
 
+use super::unwind_exec::CatchPanicExec;
 use crate::engine::{Engine, upgrade};
 use crate::query::plan_select;
 use crate::topic::Snapshots;
@@ -49,7 +50,8 @@ impl QueryPlanner for PhysicalPlanner {
             Arc::new(WindowPlanner),
             Arc::new(StreamPlanner(engine)),
         ]);
-        planner.create_physical_plan(&wrap_streams(plan.clone())?, &state).await
+        let plan = wrap_streams(guard_filters(plan.clone())?)?;
+        Ok(Arc::new(CatchPanicExec(planner.create_physical_plan(&plan, &state).await?)))
     }
 }
 

@@ -129,7 +129,7 @@ impl Planner<'_> {
 
         let input = self.inputs.entry(topic.id()).or_insert_with(|| StreamInput {
             fed_columns: topic.frontier().columns.keys().cloned().collect(),
-            read_from: None,
+            read_from: read_from.clone(),
         });
         let name = topic.spec().name.clone();
         let read = TopicRead {
@@ -144,17 +144,12 @@ impl Planner<'_> {
             check_watermark(self.state, &read)
                 .map_err(|error| Error::sql(Error::from(error).to_string(), own.span))?;
         }
-        if self.streaming.is_some() && read_from.is_some() && !self.is_stored {
-            if input.read_from.as_ref().is_some_and(|other| Some(other) != read_from.as_ref()) {
-                return Err(Error::sql(
-                    format!(
-                        "a query reads `{}` once, so it can have only one READ_FROM",
-                        read.name
-                    ),
-                    crate::Span::empty(),
-                ));
-            }
-            input.read_from.clone_from(&read_from);
+        if self.streaming.is_some() && !self.is_stored && input.read_from != read_from {
+            let message = format!(
+                "a query reads `{}` once, so all its reads of it need the same READ_FROM, or none",
+                read.name
+            );
+            return Err(Error::sql(message, crate::Span::empty()));
         }
 
         let width = read.decoding.schema().fields().len();

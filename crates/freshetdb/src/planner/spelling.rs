@@ -99,7 +99,7 @@ pub(super) fn respell(query: &mut ast::Query, relations: &mut [Relation]) -> Res
             }
         }
     }
-    for wanted in [Role::ColumnAlias, Role::TableAlias] {
+    for wanted in [Role::ColumnAlias, Role::OtherName] {
         for_each_name(query, |name, role| {
             if role == wanted {
                 spellings.declare(&name.value);
@@ -149,7 +149,8 @@ fn rename<'a>(
 enum Role {
     Use,
     ColumnAlias,
-    TableAlias,
+    /// The declaration of a table, a window, a struct's field or a lambda's parameter.
+    OtherName,
     /// A column that a function or `VALUES` makes. The name is not in the tree.
     BuiltIn,
 }
@@ -175,7 +176,7 @@ impl<F: FnMut(&mut Ident, Role)> Names<F> {
     }
 
     fn table_alias(&mut self, alias: &mut TableAlias) {
-        (self.0)(&mut alias.name, Role::TableAlias);
+        (self.0)(&mut alias.name, Role::OtherName);
         alias.columns.iter_mut().for_each(|column| (self.0)(&mut column.name, Role::ColumnAlias));
     }
 
@@ -249,7 +250,7 @@ impl<F: FnMut(&mut Ident, Role)> Walker for Names<F> {
                 _ => {}
             }
         }
-        select.named_window.iter_mut().for_each(|window| (self.0)(&mut window.0, Role::TableAlias));
+        select.named_window.iter_mut().for_each(|window| (self.0)(&mut window.0, Role::OtherName));
         select.from.iter_mut().for_each(|table| self.joins(table));
         Ok(())
     }
@@ -280,6 +281,13 @@ impl<F: FnMut(&mut Ident, Role)> Walker for Names<F> {
             ast::Expr::CompoundIdentifier(parts) => {
                 parts.iter_mut().for_each(|part| (self.0)(part, Role::Use))
             }
+            ast::Expr::Dictionary(fields) => {
+                fields.iter_mut().for_each(|field| (self.0)(&mut field.key, Role::OtherName))
+            }
+            ast::Expr::Lambda(ast::LambdaFunction {
+                params: ast::OneOrManyWithParens::One(parameter),
+                ..
+            }) => (self.0)(&mut parameter.name, Role::OtherName),
             ast::Expr::CompoundFieldAccess { access_chain, .. } => {
                 for access in access_chain {
                     if let AccessExpr::Dot(ast::Expr::Identifier(name)) = access {

@@ -37,6 +37,8 @@ pub(super) struct Checkpoints {
     points: Vec<Point>,
     files: Checkpointer,
     is_stateful: bool,
+    /// Why recovery had to pass over the newest checkpoint.
+    pub damage: Option<String>,
 }
 
 fn key(record: &QueryRecord) -> String {
@@ -129,6 +131,8 @@ impl Checkpoints {
                 Err(error) => return Err(error.into()),
             }
         };
+        let damage = first_failure
+            .map(|error| format!("recovered from an older checkpoint, because {error}"));
         let mut executor = Executor::try_new(
             &record.name,
             Arc::clone(&flow),
@@ -141,7 +145,7 @@ impl Checkpoints {
                 executor.replay(StepRecord::decode(&bytes)?, &topics)?;
             }
         }
-        Ok((Self { record, points, files, is_stateful: flow.is_stateful() }, executor))
+        Ok((Self { record, points, files, is_stateful: flow.is_stateful(), damage }, executor))
     }
 
     /// The step of the newest checkpoint.

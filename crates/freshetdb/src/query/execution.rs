@@ -49,7 +49,14 @@ impl Execution {
             Ok((flow.to_string(), Checkpoints::recover(&shared, stored, flow)?))
         });
         let (plan, (checkpoints, executor)) = recovery.await?;
-        query.update(|live| live.plan = Some(plan.into()));
+        query.update(|live| {
+            live.plan = Some(plan.into());
+            live.checkpoint_failure = checkpoints.damage.clone();
+            // A retry stays SUSPENDED until it has got past what stopped it.
+            if live.status == Status::Starting {
+                live.status = Status::Running;
+            }
+        });
 
         let stepper = Stepper::new(&engine, executor);
         let last_attempt = (engine.clock.now(), checkpoints.step());
@@ -151,7 +158,7 @@ impl Execution {
         let (state_bytes, time) =
             (executor.state_bytes() as u64, executor.time_status(self.engine.clock.now()));
         let publish = move |live: &mut Live| {
-            if matches!(live.status, Status::Starting | Status::Suspended) {
+            if live.status == Status::Suspended {
                 (live.status, live.failure, live.suspended_until) = (Status::Running, None, None);
             }
             (live.progress, live.through) = (Some(progress), through.max(live.through));

@@ -97,5 +97,5 @@ fn report(session: &Session, query: &Query) {
             notice(&format!("{} row(s) were {what}; see `.sys/rejected_rows`", now - before));
         }
     }
-    live.time.skewed_rows.iter().chain(&live.time.open_windows).for_each(|message| notice(message));
+    live.time.warnings.iter().chain(&live.time.open_windows).for_each(|message| notice(message));
 }

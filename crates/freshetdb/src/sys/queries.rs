@@ -76,14 +76,15 @@ pub(super) fn rows(engine: &Engine) -> Result<RecordBatch> {
 
 /// What is wrong now, in YDB's shape.
 fn issues(live: &Live) -> String {
-    let found = [
-        (&live.failure, "error"),
-        (&live.checkpoint_failure, "warning"),
-        (&live.time.skewed_rows, "warning"),
-    ];
-    let issues = found.into_iter().filter_map(|(message, severity)| {
-        Some(json!({ "message": message.as_ref()?, "severity": severity }))
-    });
+    let errors = live.failure.iter().map(|message| (message, "error"));
+    let warnings = live
+        .checkpoint_failure
+        .iter()
+        .chain(&live.time.warnings)
+        .map(|message| (message, "warning"));
+    let issues = errors
+        .chain(warnings)
+        .map(|(message, severity)| json!({ "message": message, "severity": severity }));
     match issues.collect::<Vec<_>>() {
         issues if issues.is_empty() => "{}".to_owned(),
         issues => json!({ "issues": issues }).to_string(),

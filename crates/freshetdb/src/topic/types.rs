@@ -7,6 +7,7 @@ use datafusion::common::DFSchema;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::ExprSchemable;
 use freshetdb_dataflow::METADATA_COLUMNS;
+use freshetdb_formats::sql_name;
 use freshetdb_sql::Column;
 use freshetdb_sql::sqlparser::ast::{self, CastKind};
 
@@ -51,58 +52,27 @@ fn arrow_type(state: &SessionState, sql: &ast::DataType) -> Result<DataType> {
                 array: false,
                 format: None,
             };
+            // A stored time is UTC, whatever the zone of the session that declares it.
+            let mut state = state.clone();
+            state.config_mut().options_mut().execution.time_zone = Some("+00:00".to_owned());
             let nothing = DFSchema::empty();
-            Ok(scalar(state, cast, &nothing)?.get_type(&nothing)?)
+            Ok(scalar(&state, cast, &nothing)?.get_type(&nothing)?)
         }
     }
 }
 
 /// A type as a column definition spells it.
 pub(super) fn sql_type(data_type: &DataType) -> String {
-    let name = match data_type {
-        DataType::Boolean => "BOOLEAN",
-        DataType::Int8 => "TINYINT",
-        DataType::Int16 => "SMALLINT",
-        DataType::Int32 => "INT",
-        DataType::Int64 => "BIGINT",
-        DataType::UInt8 => "TINYINT UNSIGNED",
-        DataType::UInt16 => "SMALLINT UNSIGNED",
-        DataType::UInt32 => "INT UNSIGNED",
-        DataType::UInt64 => "BIGINT UNSIGNED",
-        DataType::Float32 => "REAL",
-        DataType::Float64 => "DOUBLE",
-        DataType::Utf8 | DataType::Utf8View => "TEXT",
-        DataType::Binary => "BYTEA",
-        DataType::Date32 => "DATE",
-        DataType::Time64(_) => "TIME",
-        DataType::Interval(_) => "INTERVAL",
-        DataType::Decimal128(precision, scale) | DataType::Decimal256(precision, scale) => {
-            return format!("DECIMAL({precision}, {scale})");
-        }
-        DataType::Timestamp(unit, zone) => {
-            let digits = match unit {
-                TimeUnit::Second => "(0)",
-                TimeUnit::Millisecond => "(3)",
-                TimeUnit::Microsecond => "(6)",
-                TimeUnit::Nanosecond => "",
-            };
-            return format!(
-                "TIMESTAMP{digits}{}",
-                if zone.is_some() { " WITH TIME ZONE" } else { "" }
-            );
-        }
-        DataType::List(item) => return format!("{}[]", sql_type(item.data_type())),
-        DataType::FixedSizeList(item, size) => {
-            return format!("{}[{size}]", sql_type(item.data_type()));
-        }
+    match data_type {
+        DataType::Timestamp(_, Some(_)) => format!("{} WITH TIME ZONE", sql_name(data_type)),
+        DataType::List(item) => format!("{}[]", sql_type(item.data_type())),
+        DataType::FixedSizeList(item, size) => format!("{}[{size}]", sql_type(item.data_type())),
         DataType::Struct(fields) => {
-            let fields: Vec<_> = fields
-                .iter()
-                .map(|field| format!("{} {}", quote(field.name()), sql_type(field.data_type())))
-                .collect();
-            return format!("STRUCT<{}>", fields.join(", "));
+            let field = |field: &Arc<Field>| {
+                format!("{} {}", quote(field.name()), sql_type(field.data_type()))
+            };
+            format!("STRUCT<{}>", fields.iter().map(field).collect::<Vec<_>>().join(", "))
         }
-        other => return other.to_string(),
-    };
-    name.to_owned()
+        other => sql_name(other),
+    }
 }

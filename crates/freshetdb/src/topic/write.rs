@@ -13,7 +13,7 @@ use freshetdb_store::{Commit, Rows, Staged, Topic, TopicWriter};
 use futures::TryStreamExt;
 
 use crate::engine::Engine;
-use crate::planner::Planner;
+use crate::planner::{Planner, literal_rows};
 use crate::{Error, Result, Session, catalog};
 
 /// A writer given less than this in all does no I/O, so it needs no thread of its own.
@@ -103,8 +103,12 @@ pub(crate) async fn append(
         }
         fitted.batch
     };
+    commit_batch(engine, &topic, batch).await
+}
+
+async fn commit_batch(engine: &Engine, topic: &Arc<Topic>, batch: RecordBatch) -> Result<Appended> {
     let mut commit = Commit::default();
-    commit.append(stage(engine, &topic, vec![batch.into()]).await?);
+    commit.append(stage(engine, topic, vec![batch.into()]).await?);
     let receipt = engine.store.commit(commit).await?;
     let offsets = receipt.appended.into_iter().map(|(_, partition, offsets)| (partition, offsets));
     Ok(Appended { offsets: offsets.collect(), write_time: receipt.write_time })
@@ -112,7 +116,14 @@ pub(crate) async fn append(
 
 /// Runs an `INSERT` as one commit, and returns the number of rows.
 pub(crate) async fn insert(session: &Session, insert: Insert) -> Result<u64> {
-    let (engine, state) = (&session.engine, session.state());
+    let engine = &session.engine;
+    if let Ok(topic) = writable(engine, &insert.target)
+        && let Some(batch) = literal_rows(&insert, &topic.spec().schema)
+    {
+        let rows = batch.num_rows() as u64;
+        return commit_batch(engine, &topic, batch).await.map(|_| rows);
+    }
+    let state = session.state();
     let (plan, target) = Planner::finite(engine, &state).insert(&insert)?;
     if !stream_tables(&plan)?.is_empty() {
         let message = "an INSERT that reads WITH (STREAMING = TRUE) would never commit; use CREATE STREAMING QUERY";

@@ -36,16 +36,8 @@ impl Arguments {
             sorted.as_ref().map_or((batch, groups), |(batch, groups)| (batch, groups));
         let filter = self.filter.as_ref().map(|filter| evaluate(filter, batch)).transpose()?;
         let filter = filter.as_deref().map(as_boolean_array).transpose()?;
-        // An argument must not fail on a row that its FILTER leaves out.
-        let argument = |value: &PhysicalExprRef| match (evaluate(value, batch), filter) {
-            (Err(_), Some(filter)) => {
-                value.evaluate_selection(batch, filter)?.into_array(batch.num_rows())
-            }
-            (values, _) => values,
-        };
-        let order_by = self.order_by.iter().map(|sort| &sort.expr);
-        let values =
-            self.values.iter().chain(order_by).map(argument).collect::<Result<Vec<_>>>()?;
+        let values = self.values.iter().chain(self.order_by.iter().map(|sort| &sort.expr));
+        let values = values.map(|value| evaluate(value, batch)).collect::<Result<Vec<_>>>()?;
         accumulator.update_batch(&values, groups, filter, total)
     }
 

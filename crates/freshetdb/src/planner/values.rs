@@ -1,0 +1,208 @@
+//! `INSERT ... VALUES`. Each cell is converted for its column on its own; as a query, the rows
+//! would first be given a common type, and `('007'), (8)` would lose its zeros.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray, new_null_array,
+};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, lit,
+};
+use freshetdb_sql::Insert;
+use freshetdb_sql::sqlparser::ast::{self, SetExpr, Spanned, UnaryOperator, Value};
+
+use super::assign::assign;
+use super::clauses::check_calls;
+use super::insert::given_columns;
+use super::scalar;
+use super::spelling::respell_expr;
+use super::walk::walk_exprs;
+use crate::{Error, Result};
+
+/// The rows of a statement that is `VALUES` and nothing more.
+pub(super) fn plain_values(insert: &Insert) -> Option<&ast::Values> {
+    let ast::Query {
+        with: None,
+        order_by: None,
+        limit_clause: None,
+        fetch: None,
+        body,
+        pipe_operators,
+        ..
+    } = insert.source.ast.as_ref()
+    else {
+        return None;
+    };
+    match body.as_ref() {
+        SetExpr::Values(values) if pipe_operators.is_empty() => Some(values),
+        _ => None,
+    }
+}
+
+/// Whether each row is one message for a raw topic, and not a field of a JSON object.
+pub(super) fn are_messages(values: &ast::Values) -> bool {
+    let is_bytes = |cell| {
+        matches!(literal(cell), Some(Value::SingleQuotedString(_) | Value::HexStringLiteral(_)))
+    };
+    values.rows.iter().all(|row| row.len() == 1) && values.rows.iter().any(|row| is_bytes(&row[0]))
+}
+
+/// Plans rows whose cells go into `columns`.
+pub(super) fn plan_values(
+    state: &SessionState,
+    values: &ast::Values,
+    columns: &Schema,
+    unit: Option<TimeUnit>,
+) -> Result<LogicalPlan> {
+    let mut exact = state.clone();
+    exact.config_mut().options_mut().sql_parser.parse_float_as_decimal = true;
+    let mut rows = Vec::new();
+    for (number, row) in (1..).zip(&values.rows) {
+        if row.len() != columns.fields().len() {
+            let message = format!(
+                "row {number} has {} value(s) for {} column(s)",
+                row.len(),
+                columns.fields().len()
+            );
+            return Err(Error::sql(
+                message,
+                row.first().map_or(crate::Span::empty(), Spanned::span),
+            ));
+        }
+        let cells = row.iter().zip(columns.fields()).map(|(cell, column)| {
+            let planned = plan_cell([state, &exact], cell.clone(), column, unit);
+            planned.map_err(|error| {
+                error.within(format!("row {number}, column `{}`", column.name()), cell.span())
+            })
+        });
+        rows.push(cells.collect::<Result<_>>()?);
+    }
+    let nullable =
+        columns.fields().iter().map(|column| column.as_ref().clone().with_nullable(true));
+    let schema = Arc::new(DFSchema::try_from(Schema::new(nullable.collect::<Vec<_>>()))?);
+    Ok(LogicalPlanBuilder::values_with_schema(rows, &schema)?.build()?)
+}
+
+/// The second state reads numbers as decimals, which keeps every digit.
+fn plan_cell(
+    [state, exact]: [&SessionState; 2],
+    mut cell: ast::Expr,
+    column: &Field,
+    unit: Option<TimeUnit>,
+) -> Result<Expr> {
+    let refuse = |message: String| Error::sql(message, crate::Span::empty());
+    check_calls(&mut cell, state)?;
+    if column.data_type().is_nested() {
+        respell_expr(&mut cell, &Schema::new(vec![column.clone()]));
+    }
+    // Decimals would change the meaning of arithmetic, and cannot hold every float.
+    let mut is_exact = !column.data_type().is_floating();
+    walk_exprs(&mut cell, |part| {
+        is_exact &= !matches!(part, ast::Expr::BinaryOp { .. } | ast::Expr::Function(_))
+            && !number_text(part).is_some_and(|text| text.contains(['e', 'E']));
+        Ok(())
+    })?;
+    let nothing = DFSchema::empty();
+    let number = number_text(&cell);
+    let mut value = match &number {
+        Some(text) if column.data_type().is_string() || column.data_type().is_binary() => lit(text),
+        _ => scalar(if is_exact { exact } else { state }, cell, &nothing)?,
+    };
+    let from = value.get_type(&nothing)?;
+    value = assign(value, &from, column, unit).map_err(refuse)?;
+    if let Expr::Cast(cast) = &value
+        && let Some(constant) = cast.expr.as_literal()
+    {
+        value = lit(constant.cast_to(column.data_type())?);
+    }
+    let overflows = match value.as_literal() {
+        Some(ScalarValue::Float32(Some(float))) => float.is_infinite(),
+        Some(ScalarValue::Float64(Some(float))) => float.is_infinite(),
+        _ => false,
+    };
+    match number.filter(|_| overflows) {
+        Some(number) => Err(refuse(format!("{number} is out of range"))),
+        None => Ok(value),
+    }
+}
+
+/// The rows of a statement that has only simple literals, without the planner, which would cost
+/// far more than the write. `None` for anything else, errors included.
+pub(crate) fn literal_rows(insert: &Insert, schema: &SchemaRef) -> Option<RecordBatch> {
+    let (values, given) = (plain_values(insert)?, given_columns(insert, schema).ok()?);
+    if !insert.options.is_empty() || values.rows.iter().any(|row| row.len() != given.len()) {
+        return None;
+    }
+    let columns = schema.fields().iter().enumerate().map(|(index, field)| {
+        match given.iter().position(|&column| column == index) {
+            Some(position) => {
+                literal_column(values.rows.iter().map(|row| &row[position]), field.data_type())
+            }
+            None => Some(new_null_array(field.data_type(), values.rows.len())),
+        }
+    });
+    RecordBatch::try_new(Arc::clone(schema), columns.collect::<Option<_>>()?).ok()
+}
+
+fn literal_column<'a>(
+    cells: impl Iterator<Item = &'a ast::Expr>,
+    data_type: &DataType,
+) -> Option<ArrayRef> {
+    let literals: ArrayRef = match data_type {
+        DataType::Boolean => {
+            Arc::new(read::<_, BooleanArray>(cells, |cell| match literal(cell)? {
+                Value::Boolean(value) => Some(*value),
+                _ => None,
+            })?)
+        }
+        DataType::Float64 => Arc::new(read::<f64, Float64Array>(cells, |cell| {
+            number_text(cell)?.parse().ok().filter(|float: &f64| float.is_finite())
+        })?),
+        integer if integer.is_integer() => {
+            Arc::new(read::<i64, Int64Array>(cells, |cell| number_text(cell)?.parse().ok())?)
+        }
+        _ => Arc::new(read::<_, StringArray>(cells, |cell| match literal(cell)? {
+            Value::SingleQuotedString(text) => Some(text),
+            _ => None,
+        })?),
+    };
+    ColumnarValue::Array(Arc::clone(&literals))
+        .cast_to(data_type, None)
+        .ok()?
+        .into_array(literals.len())
+        .ok()
+}
+
+/// The cells as an array, if each is NULL or has a `value`.
+fn read<'a, T, A: FromIterator<Option<T>>>(
+    cells: impl Iterator<Item = &'a ast::Expr>,
+    value: impl Fn(&'a ast::Expr) -> Option<T>,
+) -> Option<A> {
+    cells
+        .map(
+            |cell| {
+                if literal(cell) == Some(&Value::Null) { Some(None) } else { value(cell).map(Some) }
+            },
+        )
+        .collect()
+}
+
+fn literal(cell: &ast::Expr) -> Option<&Value> {
+    if let ast::Expr::Value(value) = cell { Some(&value.value) } else { None }
+}
+
+fn number_text(cell: &ast::Expr) -> Option<String> {
+    let (sign, magnitude) = match cell {
+        ast::Expr::UnaryOp { op: UnaryOperator::Minus, expr } => ("-", expr.as_ref()),
+        other => ("", other),
+    };
+    if let Value::Number(digits, _) = literal(magnitude)? {
+        Some(format!("{sign}{digits}"))
+    } else {
+        None
+    }
+}
