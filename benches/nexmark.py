@@ -96,20 +96,19 @@ def stream(command: list[str], workload: str, typed: bool, durable: bool) -> Run
         timed_bid="bid" if typed else f"bid WITH ({options}, WATERMARK = {WATERMARK})",
     )
     target = "result" if durable else "`.sys/blackhole`"
+    create = (
+        "CREATE STREAMING QUERY q WITH (READ_FROM = EARLIEST, CHECKPOINT_INTERVAL = 'PT1S') "
+        f"AS INSERT INTO {target} {select}"
+    )
+    counts = (
+        "SELECT InputRows AS input_rows, OutputRows AS output_rows, LateRows AS late_rows "
+        "FROM `.sys/streaming_queries`"
+    )
     return run(
         command,
         ["CREATE TOPIC result"],
-        [
-            "CREATE STREAMING QUERY q WITH (READ_FROM = EARLIEST, CHECKPOINT_INTERVAL = 'PT1S') "
-            f"AS INSERT INTO {target} {select}",
-            "WAIT FOR STREAMING QUERY q",
-        ],
-        [
-            "SELECT InputRows AS input_rows, OutputRows AS output_rows, LateRows AS late_rows "
-            "FROM `.sys/streaming_queries`",
-            "DROP STREAMING QUERY q",
-            "DROP TOPIC result",
-        ],
+        [create, "WAIT FOR STREAMING QUERY q"],
+        [counts, "DROP STREAMING QUERY q", "DROP TOPIC result"],
     )
 
 
