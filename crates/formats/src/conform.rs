@@ -10,7 +10,8 @@ use arrow::array::{
 use arrow::compute::{cast, filter};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, SchemaRef};
 
-use crate::column::Column;
+use crate::absent::{self, Absent, has_default, is_required};
+use crate::column::{Column, is_binary};
 use crate::error::check_utf8;
 use crate::json::{read_whole_value, value_encoder};
 use crate::names::{Names, list_fields};
@@ -23,29 +24,31 @@ type Causes = BTreeMap<usize, String>;
 /// The rows of `batch` under `schema`, with columns matched by name, ignoring case.
 ///
 /// A value converts exactly when it would as JSON; if not, its row is an error. Columns that
-/// already have their declared type are shared, not copied.
+/// already have their declared type are shared, not copied. A column marked
+/// [`HAS_DEFAULT`](crate::HAS_DEFAULT) is nullable in the result, and all NULL if `batch` lacks it.
 pub fn conform(
     batch: &RecordBatch,
     schema: &SchemaRef,
     options: &DecodeOptions,
 ) -> Result<Decoded> {
-    conform_with(batch, schema, Conventions::new(options, None))
+    conform_with(batch, schema, Conventions::new(options, None)).map(|(decoded, _)| decoded)
 }
 
 pub(crate) fn conform_with(
     batch: &RecordBatch,
     schema: &SchemaRef,
     conventions: Conventions,
-) -> Result<Decoded> {
+) -> Result<(Decoded, Absent)> {
     let sources = match_columns(batch.schema_ref().fields(), schema.fields(), conventions.strict)?;
     let mut causes = Causes::new();
     let mut arrays = Vec::with_capacity(sources.len());
-    for (field, source) in schema.fields().iter().zip(sources) {
+    for (field, &source) in schema.fields().iter().zip(&sources) {
         let array = match source {
             Some(source) => convert(batch.column(source), field, conventions, &mut causes)?,
             None => new_null_array(field.data_type(), batch.num_rows()),
         };
-        if !field.is_nullable() && array.logical_null_count() > 0 {
+        let is_absent = source.is_none() && has_default(field);
+        if !is_absent && !field.is_nullable() && array.logical_null_count() > 0 {
             let nulls = array.logical_nulls().into_iter().map(|valid| !valid.inner());
             for row in nulls.flat_map(|nulls| nulls.set_indices().collect::<Vec<_>>()) {
                 let cause =
@@ -60,11 +63,13 @@ pub(crate) fn conform_with(
             (0..batch.num_rows()).map(|row| Some(!causes.contains_key(&row))).collect();
         arrays = arrays.iter().map(|array| filter(array, &good)).collect::<Result<_, _>>()?;
     }
-    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows() - causes.len()));
-    Ok(Decoded {
-        batch: RecordBatch::try_new_with_options(Arc::clone(schema), arrays, &options)?,
+    let rows = batch.num_rows() - causes.len();
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    let decoded = Decoded {
+        batch: RecordBatch::try_new_with_options(absent::relax(schema), arrays, &options)?,
         errors: causes.into_iter().map(|(index, cause)| RowError { index, cause }).collect(),
-    })
+    };
+    Ok((decoded, absent::without_source(schema, &sources, rows)))
 }
 
 /// For each declared column, the position of the given column that fills it.
@@ -100,7 +105,7 @@ pub(crate) fn match_columns(
     match declared
         .iter()
         .zip(&sources)
-        .find(|(field, source)| source.is_none() && !field.is_nullable())
+        .find(|(field, source)| source.is_none() && is_required(field))
     {
         Some((field, _)) => {
             refuse(format!("column \"{}\" is missing, but is declared NOT NULL", field.name()))
@@ -155,16 +160,6 @@ fn convert(
         }
     }
     Ok(column.finish()?)
-}
-
-fn is_binary(data_type: &DataType) -> bool {
-    matches!(
-        data_type,
-        DataType::Binary
-            | DataType::LargeBinary
-            | DataType::BinaryView
-            | DataType::FixedSizeBinary(_)
-    )
 }
 
 fn binary_to_text(array: &ArrayRef, field: &FieldRef, causes: &mut Causes) -> Result<ArrayRef> {

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field};
 use arrow::error::ArrowError;
 
 /// The result of anything in this crate that can fail as a whole.
@@ -66,6 +66,33 @@ pub enum Error {
         /// The failure.
         source: io::Error,
     },
+    /// A file cannot be created or completed.
+    #[error("cannot write {file}: {source}")]
+    Write {
+        /// The file's name.
+        file: String,
+        /// The failure.
+        source: io::Error,
+    },
+    /// The file to be written is already there.
+    #[error("{file} already exists; set OVERWRITE = TRUE to replace it")]
+    Exists {
+        /// The file's name.
+        file: String,
+    },
+    /// A value cannot be written so that it reads back.
+    #[error("cannot write column \"{column}\" as {format}: {cause}")]
+    Unwritable {
+        /// The column's name.
+        column: String,
+        /// The format's name.
+        format: &'static str,
+        /// What is wrong with the value.
+        cause: String,
+    },
+    /// The stream that an encoder was given failed.
+    #[error(transparent)]
+    Output(io::Error),
     /// Arrow refused an operation.
     #[error(transparent)]
     Arrow(#[from] ArrowError),
@@ -82,6 +109,15 @@ impl Error {
 
     pub(crate) fn io(file: &str, source: io::Error) -> Self {
         Self::Io { file: file.to_owned(), source }
+    }
+
+    pub(crate) fn write(file: &str, source: io::Error) -> Self {
+        Self::Write { file: file.to_owned(), source }
+    }
+
+    pub(crate) fn unsupported(field: &Field, format: &'static str) -> Self {
+        let (column, data_type) = (field.name().clone(), field.data_type().clone());
+        Self::UnsupportedType { column, data_type, format }
     }
 }
 

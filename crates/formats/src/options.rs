@@ -114,6 +114,8 @@ pub struct FileOptions {
     pub decimal_comma: Option<bool>,
     /// Accept a header that both lacks a column and has an unknown name, as a misspelt one does.
     pub ignore_unknown_columns: bool,
+    /// Take off the `'` that [`WriteOptions::escape_formulas`] puts before text.
+    pub escape_formulas: bool,
 }
 
 impl FileOptions {
@@ -128,6 +130,7 @@ impl FileOptions {
         "date_order",
         "decimal_separator",
         "ignore_unknown_columns",
+        "escape_formulas",
     ];
 
     /// The defaults for `format`.
@@ -141,6 +144,7 @@ impl FileOptions {
             date_order: None,
             decimal_comma: None,
             ignore_unknown_columns: false,
+            escape_formulas: false,
         }
     }
 
@@ -158,10 +162,7 @@ impl FileOptions {
             FileFormat::Csv | FileFormat::Tsv => true,
         };
         if !applies {
-            return Err(invalid(
-                key,
-                format!("it does not apply to the {} format", self.format.name()),
-            ));
+            return Err(inapplicable(key, self.format));
         }
         match key {
             "delimiter" | "csv_delimiter" => self.delimiter = Some(delimiter(key, value)?),
@@ -175,7 +176,60 @@ impl FileOptions {
                 self.decimal_comma = Some(choose(key, value, &[(".", false), (",", true)])?)
             }
             "ignore_unknown_columns" => self.ignore_unknown_columns = flag(key, value)?,
+            "escape_formulas" => self.escape_formulas = flag(key, value)?,
             _ => return self.decode.set(key, value),
+        }
+        Ok(true)
+    }
+}
+
+/// How a file is written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WriteOptions {
+    /// The file's layout.
+    pub format: FileFormat,
+    /// What separates cells: by default a tab in TSV, and a comma in CSV.
+    pub delimiter: u8,
+    /// Whether the first line names the columns, as it does by default.
+    pub header: bool,
+    /// The cell that stands for NULL. By default an empty one does.
+    pub null: String,
+    /// Whether a file that is already there is replaced. By default it is an error.
+    pub overwrite: bool,
+    /// Whether text that a spreadsheet would run as a formula gets a `'`, as it does by default.
+    pub escape_formulas: bool,
+}
+
+impl WriteOptions {
+    /// The keys that [`set`](Self::set) knows.
+    pub const KEYS: &[&str] = &["delimiter", "header", "null", "overwrite", "escape_formulas"];
+
+    /// The defaults for `format`.
+    pub fn new(format: FileFormat) -> Self {
+        Self {
+            format,
+            delimiter: if format == FileFormat::Tsv { b'\t' } else { b',' },
+            header: true,
+            null: String::new(),
+            overwrite: false,
+            escape_formulas: true,
+        }
+    }
+
+    /// Applies one option of `COPY ... TO`, given its lower-case key. Returns `false` if the key is
+    /// unknown, and an error if the option would have no effect on this format.
+    pub fn set(&mut self, key: &str, value: &str) -> Result<bool> {
+        let is_delimited = matches!(self.format, FileFormat::Csv | FileFormat::Tsv);
+        match key {
+            "overwrite" => self.overwrite = flag(key, value)?,
+            _ if !is_delimited && Self::KEYS.contains(&key) => {
+                return Err(inapplicable(key, self.format));
+            }
+            "delimiter" => self.delimiter = delimiter(key, value)?,
+            "header" => self.header = flag(key, value)?,
+            "null" => self.null = value.to_owned(),
+            "escape_formulas" => self.escape_formulas = flag(key, value)?,
+            _ => return Ok(false),
         }
         Ok(true)
     }
@@ -206,6 +260,10 @@ fn choose<T: Copy>(key: &str, value: &str, choices: &[(&str, T)]) -> Result<T> {
     })
 }
 
-fn invalid(key: &str, cause: String) -> Error {
+fn inapplicable(key: &str, format: FileFormat) -> Error {
+    invalid(key, format!("it does not apply to the {} format", format.name()))
+}
+
+pub(crate) fn invalid(key: &str, cause: String) -> Error {
     Error::InvalidOption { key: key.to_owned(), cause }
 }

@@ -86,6 +86,17 @@ impl Kind {
     }
 }
 
+/// Whether values of this type are bytes that need not be text.
+pub(crate) fn is_binary(data_type: &DataType) -> bool {
+    matches!(
+        data_type,
+        DataType::Binary
+            | DataType::LargeBinary
+            | DataType::BinaryView
+            | DataType::FixedSizeBinary(_)
+    )
+}
+
 /// The type as a user would have declared it, without its zone or the types inside it.
 pub fn sql_name(data_type: &DataType) -> String {
     let name = match data_type {

@@ -12,7 +12,7 @@ use arrow::datatypes::{
 };
 
 pub(crate) use self::finish::finish_batch;
-pub(crate) use self::kind::Kind;
+pub(crate) use self::kind::{Kind, is_binary};
 use crate::json::ObjectKeys;
 use crate::value::number::{parse_float, parse_scaled};
 use crate::value::{Conventions, Flaw, grouping, interval, parse_boolean, time};
@@ -34,6 +34,8 @@ pub(crate) struct Column {
     pub keys: Option<Box<ObjectKeys>>,
     /// The rows that are NULL, ascending.
     nulls: Vec<usize>,
+    /// The rows that were given no value, ascending, if the column has a default for them.
+    pub absent: Option<Vec<usize>>,
 }
 
 impl Column {
@@ -43,11 +45,7 @@ impl Column {
         conventions: Conventions,
         format: &'static str,
     ) -> Result<Self> {
-        Self::new(field, conventions).ok_or_else(|| Error::UnsupportedType {
-            column: field.name().clone(),
-            data_type: field.data_type().clone(),
-            format,
-        })
+        Self::new(field, conventions).ok_or_else(|| Error::unsupported(field, format))
     }
 
     fn new(field: &FieldRef, conventions: Conventions) -> Option<Self> {
@@ -82,6 +80,7 @@ impl Column {
             children,
             keys,
             nulls: Vec::new(),
+            absent: None,
         })
     }
 
@@ -167,6 +166,9 @@ impl Column {
     pub fn truncate(&mut self, rows: usize) {
         self.words.truncate(rows);
         self.nulls.truncate(self.nulls.partition_point(|&row| row < rows));
+        if let Some(absent) = &mut self.absent {
+            absent.truncate(absent.partition_point(|&row| row < rows));
+        }
         let content_end = self.content_end();
         self.bytes.truncate(content_end);
         let child_rows = if self.kind == Kind::Struct { rows } else { content_end };
@@ -174,10 +176,7 @@ impl Column {
     }
 
     pub fn is_binary(&self) -> bool {
-        matches!(
-            self.field.data_type(),
-            DataType::Binary | DataType::LargeBinary | DataType::BinaryView
-        )
+        is_binary(self.field.data_type())
     }
 
     /// Says that the value written as `shown` does not fit this column.

@@ -2,9 +2,12 @@
 
 use arrow::datatypes::SchemaRef;
 
-use super::split::{Cell, Damage, Record, Splitter};
+use super::split::{Cell, Damage, EmptyLines, Record, Splitter};
+use super::{formula, hex};
+use crate::absent;
 use crate::column::{Column, Kind, finish_batch};
 use crate::error::{check_utf8, excerpt};
+use crate::json::read_whole_value;
 use crate::value::grouping::DecimalMark;
 use crate::value::number::integer_prefix;
 use crate::{BadLine, Error, FileOptions, Loaded, Result};
@@ -19,6 +22,8 @@ pub(crate) struct CsvDecoder {
     width: usize,
     pub delimiter: u8,
     null: Option<String>,
+    kept: EmptyLines,
+    escape_formulas: bool,
 }
 
 impl CsvDecoder {
@@ -38,14 +43,34 @@ impl CsvDecoder {
             None => DecimalMark::AssumedPoint,
         };
         columns.iter_mut().for_each(|column| column.conventions.decimal_mark = Some(mark));
-        Self { schema, columns, sources, width, delimiter, null: options.null.clone() }
+        let fills_text = |(column, source): (&Column, &Option<usize>)| {
+            column.kind == Kind::Bytes && source.is_some()
+        };
+        let kept = match options.null.as_deref() {
+            None => EmptyLines::None,
+            // `""` is empty text, so only a blank line is left to stand for NULL.
+            Some("") if width == 1 && columns.iter().zip(&sources).any(fills_text) => {
+                EmptyLines::All
+            }
+            Some(_) => EmptyLines::Delimited,
+        };
+        Self {
+            schema: absent::relax(&schema),
+            columns,
+            sources,
+            width,
+            delimiter,
+            null: options.null.clone(),
+            kept,
+            escape_formulas: options.escape_formulas,
+        }
     }
 
     /// Decodes whole records, the first of which is on `first_line` of `file`.
     pub fn decode(&self, file: &str, text: &[u8], first_line: u64) -> Result<Loaded> {
         let all_utf8 = simdutf8::basic::from_utf8(text).is_ok();
         let mut columns = self.columns.clone();
-        let mut splitter = Splitter::new(text, self.delimiter, self.null.is_some(), first_line);
+        let mut splitter = Splitter::new(text, self.delimiter, self.kept, first_line);
         let (mut rows, mut rejected) = (0, Vec::new());
         while let Some(Record { span, line, damage }) = splitter.next_record() {
             let outcome = match damage {
@@ -65,7 +90,8 @@ impl CsvDecoder {
                 }
             }
         }
-        Ok(Loaded { batch: finish_batch(&self.schema, columns, rows)?, rejected })
+        let absent = absent::without_source(&self.schema, &self.sources, rows);
+        Ok(Loaded { batch: finish_batch(&self.schema, columns, rows)?, rejected, absent })
     }
 
     fn push_row(&self, columns: &mut [Column], text: &[u8], cells: &[Cell]) -> Result<(), String> {
@@ -114,7 +140,16 @@ impl CsvDecoder {
             column.push_word(value);
             return Ok(());
         }
-        column.push_text(&cell.content(text)).map_err(|flaw| {
+        let content = cell.content(text);
+        match column.kind {
+            Kind::Bytes => {
+                self.push_bytes(column, &content);
+                return Ok(());
+            }
+            Kind::List | Kind::Map | Kind::Struct => return read_whole_value(column, &content),
+            _ => {}
+        }
+        column.push_text(&content).map_err(|flaw| {
             let shown = excerpt(written);
             let misfit = column.misfit(&format!("\"{shown}\""), flaw);
             match ["na", "n/a", "#n/a", "null", "none", "\\n", "-"]
@@ -125,5 +160,19 @@ impl CsvDecoder {
                 false => misfit,
             }
         })
+    }
+
+    #[inline(always)]
+    fn push_bytes(&self, column: &mut Column, content: &[u8]) {
+        if column.is_binary()
+            && let Some(bytes) = hex::decode(content)
+        {
+            column.bytes.extend(bytes);
+            column.push_word(column.bytes.len() as i64);
+        } else if self.escape_formulas {
+            column.push_bytes(formula::unescape(content));
+        } else {
+            column.push_bytes(content);
+        }
     }
 }

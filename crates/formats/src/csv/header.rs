@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{FieldRef, Fields, SchemaRef};
+use arrow::datatypes::{Fields, SchemaRef};
 
 use super::decoder::CsvDecoder;
-use super::split::{Record, Splitter};
+use super::formula;
+use super::split::{EmptyLines, Record, Splitter};
+use crate::absent::has_default;
 use crate::column::{Column, Kind};
 use crate::error::{check_utf8, excerpt};
 use crate::names::{Names, list, list_fields};
@@ -17,18 +19,10 @@ const SEARCHED_RECORDS: usize = 50;
 
 const USUAL_DELIMITERS: &[u8] = b",;\t|";
 
-/// An empty column for each field, or an error if one cannot be written in a cell.
+/// An empty column for each field, or an error if one has a type that cannot be read.
 pub(crate) fn empty_columns(schema: &SchemaRef, options: &FileOptions) -> Result<Vec<Column>> {
     let conventions = Conventions::new(&options.decode, options.date_order);
-    let column = |field: &FieldRef| match field.data_type() {
-        nested if nested.is_nested() => Err(Error::UnsupportedType {
-            column: field.name().clone(),
-            data_type: nested.clone(),
-            format: "CSV",
-        }),
-        _ => Column::try_new(field, conventions, "CSV"),
-    };
-    schema.fields().iter().map(column).collect()
+    schema.fields().iter().map(|field| Column::try_new(field, conventions, "CSV")).collect()
 }
 
 /// A decoder for the file that starts with the whole lines in `text`, and where its rows start.
@@ -60,8 +54,16 @@ pub(crate) fn read_header(
     let names = Names::new(schema.fields());
     // Bare delimiters can be a row only where rows have begun.
     let keeps_bare = options.header == Some(false) && options.null.is_some();
-    let records =
-        |delimiter, count| Candidate::first_records(text, delimiter, keeps_bare, first_line, count);
+    let kept = if keeps_bare { EmptyLines::Delimited } else { EmptyLines::None };
+    let as_name = |cell: &[u8]| {
+        let cell = if options.escape_formulas { formula::unescape(cell) } else { cell };
+        let name = String::from_utf8_lossy(cell);
+        // Padding counts only if a column is declared with it.
+        if names.find(cell).is_some() { name.into_owned() } else { name.trim().to_owned() }
+    };
+    let records = |delimiter, count| {
+        Candidate::first_records(text, delimiter, kept, first_line, count, as_name)
+    };
     let decoder = |sources, width, delimiter| -> Result<_> {
         Ok(CsvDecoder::new(
             Arc::clone(schema),
@@ -74,6 +76,10 @@ pub(crate) fn read_header(
     };
     let firsts: Vec<_> =
         delimiters.iter().filter_map(|&delimiter| records(delimiter, 1).pop()).collect();
+    if firsts.is_empty() && keeps_bare && schema.fields().len() == 1 {
+        // Blank lines may be the NULLs of the only column.
+        return Ok(Some((decoder(vec![Some(0)], 1, delimiters[0])?, start)));
+    }
     if firsts.is_empty() || (firsts.len() < delimiters.len() && !keeps_bare) {
         return Ok(None);
     }
@@ -141,17 +147,15 @@ impl Candidate {
     fn first_records(
         text: &[u8],
         delimiter: u8,
-        keeps_bare: bool,
+        kept: EmptyLines,
         first_line: u64,
         count: usize,
+        as_name: impl Fn(&[u8]) -> String,
     ) -> Vec<Self> {
-        let mut splitter = Splitter::new(text, delimiter, keeps_bare, first_line);
+        let mut splitter = Splitter::new(text, delimiter, kept, first_line);
         let next = || {
             let record = splitter.next_record()?;
-            let cells = splitter
-                .cells
-                .iter()
-                .map(|cell| String::from_utf8_lossy(&cell.content(text)).trim().to_owned());
+            let cells = splitter.cells.iter().map(|cell| as_name(&cell.content(text)));
             let mut cells: Vec<_> = cells.collect();
             while cells.pop_if(|cell| cell.is_empty()).is_some() {}
             Some(Self {
@@ -225,7 +229,10 @@ impl Candidate {
                 None => unknown.push(cell),
             }
         }
-        let missing = fields.iter().zip(&sources).filter(|(_, source)| source.is_none());
+        let missing = fields
+            .iter()
+            .zip(&sources)
+            .filter(|(field, source)| source.is_none() && !has_default(field));
         let missing: Fields = missing.map(|(field, _)| Arc::clone(field)).collect();
         if options.decode.strict && !unknown.is_empty() {
             return Err(format!(

@@ -5,9 +5,13 @@
 //! found far faster than the records are parsed.
 
 mod decoder;
+mod encoder;
+mod formula;
 mod header;
+mod hex;
 mod split;
 
 pub(crate) use decoder::CsvDecoder;
+pub use encoder::DelimitedEncoder;
 pub(crate) use header::{empty_columns, read_header};
 pub(crate) use split::end_of_records;

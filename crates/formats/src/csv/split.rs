@@ -55,11 +55,19 @@ pub(super) enum Damage {
     UnclosedQuote,
 }
 
+/// Which lines with nothing in their cells are records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum EmptyLines {
+    None,
+    /// Those that have a delimiter.
+    Delimited,
+    All,
+}
+
 pub(super) struct Splitter<'a> {
     text: &'a [u8],
     delimiter: u8,
-    /// Whether a line of nothing but delimiters is a record.
-    keeps_bare: bool,
+    kept: EmptyLines,
     /// Where the next record starts.
     pub at: usize,
     line: u64,
@@ -68,16 +76,21 @@ pub(super) struct Splitter<'a> {
 }
 
 impl<'a> Splitter<'a> {
-    pub fn new(text: &'a [u8], delimiter: u8, keeps_bare: bool, first_line: u64) -> Self {
-        Self { text, delimiter, keeps_bare, at: 0, line: first_line, cells: Vec::new() }
+    pub fn new(text: &'a [u8], delimiter: u8, kept: EmptyLines, first_line: u64) -> Self {
+        Self { text, delimiter, kept, at: 0, line: first_line, cells: Vec::new() }
     }
 
     /// The next record, passing over blank lines. A quoted cell, even `""`, is not blank.
     pub fn next_record(&mut self) -> Option<Record> {
         while self.at < self.text.len() {
             let record = self.split_record();
+            let is_kept = match self.kept {
+                EmptyLines::None => false,
+                EmptyLines::Delimited => self.cells.len() > 1,
+                EmptyLines::All => true,
+            };
             let is_blank = self.cells.iter().all(|cell| cell.span.is_empty() && !cell.quoted)
-                && !(self.keeps_bare && self.cells.len() > 1)
+                && !is_kept
                 && record.damage.is_none();
             if !is_blank {
                 return Some(record);

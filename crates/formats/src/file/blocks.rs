@@ -7,14 +7,12 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use memchr::{memchr_iter, memrchr, memrchr2};
 
 use super::CHUNK_BYTES;
-use super::source::{Input, decompress, expect_lines};
+use super::source::{Input, UTF8_BOM, decompress, expect_lines};
 use crate::csv::end_of_records;
 use crate::{Error, Result};
 
 /// The longest line, or CSV record, that a file may have.
 pub const MAX_RECORD_BYTES: usize = 64 << 20;
-
-const UTF8_BOM: &[u8] = "\u{FEFF}".as_bytes();
 
 /// What ends a record.
 #[derive(Clone, Copy, PartialEq, Eq)]

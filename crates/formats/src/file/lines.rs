@@ -2,7 +2,6 @@
 
 use std::iter;
 use std::ops::Range;
-use std::sync::Arc;
 
 use arrow::array::{BinaryBuilder, RecordBatch};
 use arrow::compute::cast;
@@ -10,26 +9,31 @@ use arrow::datatypes::SchemaRef;
 use memchr::{memchr_iter, memchr2};
 
 use super::blocks::Block;
+use crate::absent;
+use crate::error::check_utf8;
 use crate::json::{Extent, extent_of_value, keys_of};
 use crate::names::{Names, list, list_fields};
 use crate::{BadLine, Error, JsonDecoder, Loaded, Result};
 
-pub(super) fn decode_raw(schema: SchemaRef, text: &[u8]) -> Result<Loaded> {
+pub(super) fn decode_raw(schema: SchemaRef, block: &Block) -> Result<Loaded> {
+    let (text, data_type) = (&block.text[..], schema.field(0).data_type());
+    let may_misfit = data_type.is_string() && check_utf8(text).is_err();
+    let mut rejected = Vec::new();
     let mut messages = BinaryBuilder::with_capacity(0, text.len());
     let mut start = 0;
-    for end in memchr_iter(b'\n', text).chain([text.len()]) {
+    for (number, end) in (block.first_line..).zip(memchr_iter(b'\n', text).chain([text.len()])) {
         let line = &text[start..end];
         let message = line.strip_suffix(b"\r").unwrap_or(line);
-        if !message.is_empty() {
+        if may_misfit && let Err(cause) = check_utf8(message) {
+            rejected.push(BadLine::new(number, message, cause));
+        } else if !message.is_empty() {
             messages.append_value(message);
         }
         start = end + 1;
     }
-    let column = cast(&messages.finish(), schema.field(0).data_type())?;
-    Ok(Loaded {
-        batch: RecordBatch::try_new(Arc::clone(&schema), vec![column])?,
-        rejected: Vec::new(),
-    })
+    let column = cast(&messages.finish(), data_type)?;
+    let batch = RecordBatch::try_new(absent::relax(&schema), vec![column])?;
+    Ok(Loaded { batch, rejected, absent: Vec::new() })
 }
 
 /// Decodes the lines of `block`, other than those in `rejected`, which ascend.
@@ -42,13 +46,14 @@ pub(super) fn decode_json(
     if !rejected.is_empty() {
         lines.retain(|(line, _)| rejected.binary_search_by_key(line, |bad| bad.line).is_err());
     }
-    let decoded = decoder.decode_spans(&block.text, lines.iter().map(|(_, span)| span.clone()));
+    let (decoded, absent) =
+        decoder.decode_spans(&block.text, lines.iter().map(|(_, span)| span.clone()));
     rejected.extend(decoded.errors.into_iter().map(|error| {
         let (line, span) = lines[error.index].clone();
         BadLine::new(line, &block.text[span], error.cause)
     }));
     rejected.sort_by_key(|bad| bad.line);
-    Loaded { batch: decoded.batch, rejected }
+    Loaded { batch: decoded.batch, rejected, absent }
 }
 
 /// Watches JSON Lines until one has a field that matches a column.

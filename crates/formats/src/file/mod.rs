@@ -14,12 +14,14 @@ use std::io::Read;
 use std::path::Path;
 
 use arrow::array::RecordBatch;
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::SchemaRef;
 
 pub use self::blocks::MAX_RECORD_BYTES;
 pub(crate) use self::blocks::count_line_ends;
 use self::parquet::ParquetReader;
 pub use self::paths::expand_paths;
+pub(crate) use self::source::is_signature;
 use self::text::TextReader;
 use crate::{Error, FileFormat, FileOptions, Result};
 
@@ -33,6 +35,9 @@ pub struct Loaded {
     pub batch: RecordBatch,
     /// The bad ones, in file order.
     pub rejected: Vec<BadLine>,
+    /// Where the file gave no value for a column marked [`HAS_DEFAULT`](crate::HAS_DEFAULT): the
+    /// column's index, and one bit for each row of `batch`. A column with none is left out.
+    pub absent: Vec<(usize, BooleanBuffer)>,
 }
 
 /// A record that could not be read.

@@ -163,14 +163,14 @@ fn decode(
     schema: &SchemaRef,
     conventions: Conventions,
 ) -> Result<Loaded> {
-    let decoded = conform_with(batch, schema, conventions)?;
+    let (decoded, absent) = conform_with(batch, schema, conventions)?;
     let rejected = decoded.errors.into_iter().map(|error| {
         // The value at fault may be one that JSON cannot hold either.
         let json = encode_json(&batch.slice(error.index, 1));
         let text = json.as_ref().map_or(&[][..], |json| json.value(0));
         BadLine::new(first_row + error.index as u64, text, error.cause)
     });
-    Ok(Loaded { batch: decoded.batch, rejected: rejected.collect() })
+    Ok(Loaded { batch: decoded.batch, rejected: rejected.collect(), absent })
 }
 
 /// Calls the Parquet library, which panics on some damaged files.

@@ -8,6 +8,8 @@ use flate2::read::MultiGzDecoder;
 
 pub(super) type Input = Box<dyn Read + Send>;
 
+pub(super) const UTF8_BOM: &[u8] = "\u{FEFF}".as_bytes();
+
 const GZIP: &[u8] = &[0x1F, 0x8B];
 const ZSTD: &[u8] = &[0x28, 0xB5, 0x2F, 0xFD];
 /// Parallel zstd compressors start with a frame of metadata.
@@ -47,6 +49,13 @@ fn agrees(head: &[u8], magic: &[u8]) -> bool {
         b'?' => byte.is_ascii_digit(),
         _ => byte == wanted,
     })
+}
+
+/// Whether a file that starts with `text` is taken to have a byte-order mark, or not to be lines.
+pub(crate) fn is_signature(text: &[u8]) -> bool {
+    let mut magics = NOT_LINES.iter().flat_map(|(magics, _)| *magics);
+    text.starts_with(UTF8_BOM)
+        || magics.any(|magic| magic.len() <= text.len() && agrees(text, magic))
 }
 
 /// The first bytes of `input`, and whether it ended before they could be told from `magics`.

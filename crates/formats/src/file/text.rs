@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::SchemaRef;
 
 use super::FileChunk;
 use super::blocks::{Blocks, Framing};
 use super::lines::{JsonStart, decode_json, decode_raw};
 use super::source::{Counted, Input};
+use crate::column::Kind;
 use crate::csv::{CsvDecoder, empty_columns, read_header};
 use crate::value::Conventions;
 use crate::{Error, FileFormat, FileOptions, JsonDecoder, Result};
@@ -38,16 +39,11 @@ impl TextReader {
     ) -> Result<Self> {
         let (decoder, framing) = match options.format {
             FileFormat::Raw => {
-                let is_binary = |data_type| {
-                    matches!(
-                        data_type,
-                        &DataType::Binary | &DataType::LargeBinary | &DataType::BinaryView
-                    )
-                };
-                if !matches!(&schema.fields()[..], [only] if is_binary(only.data_type())) {
+                let is_bytes = |data_type| Kind::of(data_type) == Some(Kind::Bytes);
+                if !matches!(&schema.fields()[..], [only] if is_bytes(only.data_type())) {
                     return Err(Error::file(
                         file,
-                        "the raw format can fill only a single binary column",
+                        "the raw format can fill only a single text or binary column",
                     ));
                 }
                 (Decoder::Raw, Framing::Raw)
@@ -75,7 +71,7 @@ impl TextReader {
         Ok(match &mut self.decoder {
             Decoder::Raw => {
                 let schema = Arc::clone(&self.schema);
-                Some(FileChunk::new(move || decode_raw(schema, &block.text)))
+                Some(FileChunk::new(move || decode_raw(schema, &block)))
             }
             Decoder::Json { decoder, start } => {
                 let rejected = start.check(&self.file, &block, &self.schema)?;

@@ -4,11 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, BinaryArray, RecordBatch};
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::SchemaRef;
 
 use super::fault::{Fault, Step};
 use super::object::ObjectKeys;
 use super::scan::{peek, skip_space};
+use crate::absent::{self, Absent, has_default};
 use crate::column::{Column, finish_batch};
 use crate::error::check_utf8;
 use crate::value::Conventions;
@@ -76,20 +78,35 @@ impl JsonDecoder {
         let declared =
             schema.fields().iter().map(|field| Column::try_new(field, conventions, "JSON"));
         let declared = declared.collect::<Result<Vec<_>>>()?;
+        let mut columns: Vec<_> = projection.iter().map(|&field| declared[field].clone()).collect();
+        for column in &mut columns {
+            column.absent = has_default(&column.field).then(Vec::new);
+        }
         Ok(Self {
-            schema: projected,
-            columns: projection.iter().map(|&field| declared[field].clone()).collect(),
+            schema: absent::relax(&projected),
+            columns,
             keys: ObjectKeys::new(schema.fields(), projection, conventions.strict),
         })
     }
 
-    /// The schema of decoded batches.
+    /// The schema of decoded batches. Columns marked [`HAS_DEFAULT`](crate::HAS_DEFAULT) are
+    /// nullable in it.
     pub fn schema(&self) -> &SchemaRef {
         &self.schema
     }
 
     /// Decodes each message into a row or an error. A NULL message counts as an empty one.
     pub fn decode(&self, messages: &BinaryArray) -> Decoded {
+        self.decode_with_absent(messages).0
+    }
+
+    /// As [`decode`](Self::decode), and tells which rows had no key for a column marked
+    /// [`HAS_DEFAULT`](crate::HAS_DEFAULT): the column's index in the batch, and one bit for each
+    /// row of the batch. A column with no absent value is left out.
+    pub fn decode_with_absent(
+        &self,
+        messages: &BinaryArray,
+    ) -> (Decoded, Vec<(usize, BooleanBuffer)>) {
         let offsets = messages.value_offsets();
         let spans = offsets.windows(2).enumerate().map(|(index, ends)| {
             let start = ends[0] as usize;
@@ -103,7 +120,7 @@ impl JsonDecoder {
         &self,
         data: &[u8],
         spans: impl ExactSizeIterator<Item = Range<usize>>,
-    ) -> Decoded {
+    ) -> (Decoded, Absent) {
         let mut rows = Rows {
             columns: Column::start_batch(&self.columns, spans.len()),
             keys: self.keys.clone(),
@@ -130,10 +147,11 @@ impl JsonDecoder {
                 errors.push(RowError { index, cause });
             }
         }
+        let absent = absent::noted_in(&rows.columns);
         let batch = finish_batch(&self.schema, rows.columns, rows.count).expect(
             "rows were checked as they were added, and hold no more bytes than their input",
         );
-        Decoded { batch, errors }
+        (Decoded { batch, errors }, absent)
     }
 }
 

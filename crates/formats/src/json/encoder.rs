@@ -8,13 +8,17 @@ use std::sync::{Arc, LazyLock};
 use arrow::array::{Array, ArrayAccessor, AsArray, BinaryArray, Int64Array, MapArray, RecordBatch};
 use arrow::buffer::{Buffer, OffsetBuffer};
 use arrow::compute::{cast, max, min};
-use arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type, Int64Type, TimeUnit};
+use arrow::datatypes::{
+    DataType, Decimal128Type, Decimal256Type, FieldRef, Float32Type, Float64Type, Int64Type,
+    TimeUnit, i256,
+};
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use chrono::{Datelike, NaiveDate};
 
+use super::numbers::{write_decimal, write_duration};
 use crate::names::repeated_name;
 use crate::simd::find_json_special;
 use crate::value::time::{Moment, SECONDS_PER_DAY};
@@ -29,6 +33,11 @@ static OPTIONS: LazyLock<EncoderOptions> = LazyLock::new(|| {
 /// Readers keep only one value of a repeated key, so columns that share a name are an error.
 /// [`with_distinct_names`](crate::with_distinct_names) renames them.
 pub fn encode_json(batch: &RecordBatch) -> Result<BinaryArray> {
+    collect_rows(batch.num_rows(), row_encoder(batch)?)
+}
+
+/// A function that appends the object for one row of `batch`.
+pub(crate) fn row_encoder(batch: &RecordBatch) -> Result<impl FnMut(usize, &mut Vec<u8>)> {
     if let Some(name) = repeated_name(batch.schema_ref().fields()) {
         return Err(Error::Columns(format!(
             "cannot write two columns named \"{name}\" as JSON; rename one with AS"
@@ -41,7 +50,7 @@ pub fn encode_json(batch: &RecordBatch) -> Result<BinaryArray> {
         key.push(b':');
         fields.push((key, value_encoder(field, array)?));
     }
-    collect_rows(batch.num_rows(), |row, out| {
+    Ok(move |row, out: &mut Vec<u8>| {
         out.push(b'{');
         for (key, encode) in &mut fields {
             out.extend_from_slice(key);
@@ -103,6 +112,24 @@ impl EncoderFactory for Exact {
         let encoder = match array.data_type() {
             DataType::Float32 => each_value(array.as_primitive::<Float32Type>(), write_float),
             DataType::Float64 => each_value(array.as_primitive::<Float64Type>(), write_float),
+            &DataType::Decimal128(_, scale) => {
+                each_value(array.as_primitive::<Decimal128Type>(), move |value, out| {
+                    write_decimal(i256::from_i128(value), scale, out);
+                })
+            }
+            &DataType::Decimal256(_, scale) => {
+                each_value(array.as_primitive::<Decimal256Type>(), move |value, out| {
+                    write_decimal(value, scale, out);
+                })
+            }
+            &DataType::Duration(unit) => {
+                let counts = cast(array, &DataType::Int64)?.as_primitive::<Int64Type>().clone();
+                each_row(move |row, out| write_duration(counts.value(row), unit, out))
+            }
+            &(DataType::Time32(unit) | DataType::Time64(unit)) => {
+                check_within_day(array, unit)?;
+                return Ok(None);
+            }
             DataType::Utf8 => each_value(array.as_string::<i32>(), write_str),
             DataType::LargeUtf8 => each_value(array.as_string::<i64>(), write_str),
             DataType::Utf8View => each_value(array.as_string_view(), write_str),
@@ -251,6 +278,24 @@ fn counts_in_calendar(
             array.data_type()
         ))),
         None => Ok(counts),
+    }
+}
+
+/// Arrow's encoder would write the text of its error in place of such a time.
+fn check_within_day(times: &dyn Array, unit: TimeUnit) -> Result<(), ArrowError> {
+    let counts = match times.data_type() {
+        DataType::Time32(_) => cast(&cast(times, &DataType::Int32)?, &DataType::Int64)?,
+        _ => cast(times, &DataType::Int64)?,
+    };
+    let counts = counts.as_primitive::<Int64Type>();
+    let is_outside =
+        |&count: &i64| !(0..SECONDS_PER_DAY).contains(&Moment::from_count(count, unit).seconds);
+    match [min(counts), max(counts)].into_iter().flatten().find(is_outside) {
+        Some(count) => Err(ArrowError::JsonError(format!(
+            "{count} is not a time of day for {}",
+            times.data_type()
+        ))),
+        None => Ok(()),
     }
 }
 

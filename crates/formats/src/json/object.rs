@@ -187,7 +187,9 @@ impl ObjectKeys {
 
 fn fill_missing(columns: &mut [Column], row: usize) -> Step<()> {
     for column in columns.iter_mut().filter(|column| column.len() == row) {
-        if !column.field.is_nullable() {
+        if let Some(absent) = &mut column.absent {
+            absent.push(row);
+        } else if !column.field.is_nullable() {
             return Err(
                 Fault::field("it is missing, but is declared NOT NULL").within(column.field.name())
             );

@@ -14,10 +14,14 @@ use crate::value::Flaw;
 use crate::value::number::{integer_prefix, parse_float};
 use crate::value::time::parse_iso;
 
-/// Adds `text`, which is one JSON value, to `column`. On failure adds nothing and gives the cause.
+/// Adds `text`, which must be one JSON value, to `column`. On failure adds nothing and gives the cause.
 pub(crate) fn read_whole_value(column: &mut Column, text: &[u8]) -> Result<(), String> {
     let rows = column.len();
-    read_value(column, text, 0, 1).map(drop).map_err(|fault| {
+    let read = read_value(column, text, 0, 1).and_then(|end| match skip_space(text, end) {
+        end if end == text.len() => Ok(()),
+        extra => Err(Fault::syntax(extra, "nothing after the value")),
+    });
+    read.map_err(|fault| {
         column.truncate(rows);
         fault.within(column.field.name()).describe(text)
     })

@@ -23,6 +23,28 @@ pub(crate) fn parse_with<T>(
     parse: impl Fn(&[u8]) -> Result<T, Flaw>,
 ) -> Result<T, Flaw> {
     let Some(mark) = mark else { return parse(text) };
+    // Only the sign is rewritten, so its spelling cannot change how the digits are read.
+    match strip_other_minus(text) {
+        Some(unsigned) => parse_signed(&[b"-", unsigned].concat(), mark, parse),
+        None => parse_signed(text, mark, parse),
+    }
+}
+
+/// What is left of `−12`, `12-` or `(12)` without the sign.
+#[inline]
+fn strip_other_minus(text: &[u8]) -> Option<&[u8]> {
+    text.strip_prefix("\u{2212}".as_bytes())
+        .or_else(|| text.strip_suffix(b"-"))
+        .or_else(|| text.strip_prefix(b"(")?.strip_suffix(b")"))
+}
+
+/// Reads a number whose sign, if it has one, is a leading `+` or `-`.
+#[inline]
+fn parse_signed<T>(
+    text: &[u8],
+    mark: DecimalMark,
+    parse: impl Fn(&[u8]) -> Result<T, Flaw>,
+) -> Result<T, Flaw> {
     let point_is_safe = matches!(mark, DecimalMark::Point | DecimalMark::AssumedPoint);
     if point_is_safe || !text.contains(&b'.') {
         match parse(text) {
@@ -35,11 +57,7 @@ pub(crate) fn parse_with<T>(
 
 fn to_plain(text: &[u8], mark: DecimalMark) -> Result<String, Flaw> {
     let text = str::from_utf8(text).map_err(|_| Flaw::NotANumber)?;
-    let negated = text
-        .strip_prefix(['-', '\u{2212}'])
-        .or_else(|| text.strip_suffix('-'))
-        .or_else(|| text.strip_prefix('(')?.strip_suffix(')'));
-    let (sign, unsigned) = match negated {
+    let (sign, unsigned) = match text.strip_prefix('-') {
         Some(unsigned) => ("-", unsigned),
         None => ("", text.strip_prefix('+').unwrap_or(text)),
     };

@@ -4,7 +4,8 @@ use arrow::compute::kernels::cast_utils::parse_interval_month_day_nano;
 use arrow::datatypes::{IntervalMonthDayNano, TimeUnit};
 
 use super::Flaw;
-use super::time::{Moment, SECONDS_PER_DAY};
+use super::number::parse_scaled;
+use super::time::{Moment, SECONDS_PER_DAY, places};
 
 pub(crate) fn parse_interval(text: &[u8]) -> Result<IntervalMonthDayNano, Flaw> {
     let text = str::from_utf8(text).map_err(|_| Flaw::NotAnInterval)?;
@@ -19,6 +20,14 @@ pub(crate) fn parse_interval(text: &[u8]) -> Result<IntervalMonthDayNano, Flaw> 
 
 /// A fixed length of time, counted in `unit`. A day is 24 hours; a month has no fixed length.
 pub(crate) fn parse_duration(text: &[u8], unit: TimeUnit) -> Result<i64, Flaw> {
+    // Durations are written as seconds alone, of which an interval holds only 292 years.
+    let (sign, unsigned) = text.strip_prefix(b"-").map_or((1, text), |unsigned| (-1, unsigned));
+    if let [b'P', b'T', seconds @ .., b'S'] = unsigned
+        && seconds.iter().all(|&byte| byte.is_ascii_digit() || byte == b'.')
+        && let Ok(count) = parse_scaled::<i128>(seconds, places(unit))
+    {
+        return i64::try_from(sign * count).map_err(|_| Flaw::OutOfRange);
+    }
     let interval = parse_interval(text)?;
     if interval.months != 0 {
         return Err(Flaw::WrongKind);

@@ -74,6 +74,16 @@ impl Moment {
     }
 }
 
+/// How many digits of a second's fraction `unit` counts.
+pub(crate) fn places(unit: TimeUnit) -> i8 {
+    match unit {
+        TimeUnit::Second => 0,
+        TimeUnit::Millisecond => 3,
+        TimeUnit::Microsecond => 6,
+        TimeUnit::Nanosecond => 9,
+    }
+}
+
 /// A timestamp, written out or as a number of `TIMESTAMP_UNIT`s, counted in `unit`.
 pub(crate) fn parse_timestamp_in(
     text: &[u8],
@@ -83,12 +93,6 @@ pub(crate) fn parse_timestamp_in(
     if let Some(moment) = parse_iso(text) {
         return moment.count(unit);
     }
-    let places = |unit| match unit {
-        TimeUnit::Second => 0,
-        TimeUnit::Millisecond => 3,
-        TimeUnit::Microsecond => 6,
-        TimeUnit::Nanosecond => 9,
-    };
     match parse_scaled(text, places(unit) - places(conventions.timestamp_unit.unwrap_or(unit))) {
         Err(Flaw::NotANumber) => parse_moment(text, conventions.date_order)?.count(unit),
         _ if conventions.timestamp_unit.is_none() => Err(Flaw::NoTimestampUnit),

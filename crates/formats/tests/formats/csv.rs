@@ -201,3 +201,63 @@ fn empty_cells_are_a_row_if_quoted_or_under_the_null_option() {
         assert_eq!(read(bare, &[("null", ""), ("header", "false")]).unwrap().0, ["NULL|NULL|NULL"]);
     }
 }
+
+#[test]
+fn every_spelling_of_a_minus_reads_the_digits_alike() {
+    let digits =
+        ["88.534", "88.000", "1.234e2", "88,534", "1,234.5", "1.234,5", "1 234", "Infinity"];
+    let marks = [&[][..], &[("decimal_separator", ".")], &[("decimal_separator", ",")]];
+    for data_type in [Float64, Float32, Int32, Decimal128(10, 3), Decimal256(50, 3)] {
+        for (delimiter, settings) in
+            [',', '\t', '|', ';'].into_iter().flat_map(|by| marks.map(|mark| (by, mark)))
+        {
+            // The value, or the reason without the cell that it quotes.
+            let verdict = |text: &str| {
+                let outcome = cell(data_type.clone(), &format!("\"{text}\""), delimiter, settings);
+                outcome.replacen(&format!("\"{text}\""), "", 1)
+            };
+            for digits in digits {
+                for text in
+                    [format!("({digits})"), format!("{digits}-"), format!("\u{2212}{digits}")]
+                {
+                    assert_eq!(
+                        verdict(&text),
+                        verdict(&format!("-{digits}")),
+                        "{text} {delimiter}"
+                    );
+                }
+            }
+        }
+    }
+    for text in ["(88.534)", "88.534-", "\u{2212}88.534"] {
+        assert_eq!(cell(Float64, text, ',', &[]), "-88.534");
+        assert_mentions(cell(Float64, text, ';', &[]), &["DECIMAL_SEPARATOR"]);
+    }
+    for text in ["(-5)", "-5-", "(5-)", "(+5)", "+5-", "\u{2212}-5", "(5", "()", "\u{2212}"] {
+        assert_mentions(cell(Float64, text, ',', &[]), &["not a number"]);
+    }
+}
+
+#[test]
+fn a_cell_may_hold_json_or_hex() {
+    let list = || DataType::new_list(Int32, true);
+    assert_eq!(cell(list(), "\"[1, null]\"", ',', &[]), "[1, NULL]");
+    assert_mentions(cell(list(), "[1] 2", ',', &[]), &["\"v\"", "nothing after the value"]);
+    assert_mentions(cell(list(), "[1.5]", ',', &[]), &["\"v\"", "1.5"]);
+    assert_eq!(cell(Binary, "\\xfF00", ',', &[]), "ff00");
+    assert_eq!(cell(Binary, "\\xf", ',', &[]), "5c7866");
+    assert_eq!(cell(Utf8, "\\xff", ',', &[]), "\\xff");
+}
+
+#[test]
+fn a_blank_line_is_null_only_in_a_lone_text_column_under_an_empty_marker() {
+    let read = |data_type, settings| {
+        load("v\n1\n\n", &schema(&[("v", data_type)]), &options(FileFormat::Csv, settings))
+            .unwrap()
+            .0
+    };
+    assert_eq!(read(Utf8, &[("null", "")]), ["1", "NULL"]);
+    assert_eq!(read(Utf8, &[("null", "NA")]), ["1"]);
+    assert_eq!(read(Utf8, &[]), ["1"]);
+    assert_eq!(read(Int32, &[("null", "")]), ["1"]);
+}

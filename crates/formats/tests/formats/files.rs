@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::fs;
 use std::io::{self, Read, Write};
 
-use arrow::datatypes::DataType::{Binary, Int64};
+use arrow::datatypes::DataType::{Binary, Int64, Utf8};
 use flate2::write::GzEncoder;
 use freshetdb_formats::{
     FileFormat, FileOptions, FileReader, MAX_RECORD_BYTES, Result, expand_paths,
@@ -209,4 +209,13 @@ fn a_zstd_window_beyond_the_limit_is_not_called_damage() {
     };
     assert_eq!(json_lines(frame(27)).unwrap().0, ["1"]);
     assert_mentions(json_lines(frame(30)).unwrap_err(), &["window", "128 MiB"]);
+}
+
+#[test]
+fn a_raw_line_has_to_be_utf8_to_fill_a_text_column() {
+    let text = schema(&[("v", Utf8)]);
+    let (rows, rejected) =
+        load(b"a\n\n\xFF\nb", &text, &FileOptions::new(FileFormat::Raw)).unwrap();
+    assert_eq!(rows, ["a", "b"]);
+    assert_eq!(rejected.iter().map(|bad| bad.line).collect::<Vec<_>>(), [3]);
 }

@@ -1,5 +1,6 @@
 //! Tests of the formats, through the public API.
 
+mod absent;
 mod conform;
 mod csv;
 mod differential;
@@ -8,5 +9,7 @@ mod files;
 mod json;
 mod options;
 mod parquet;
+mod round_trip;
 mod support;
 mod values;
+mod write;

@@ -8,6 +8,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use freshetdb_formats::{
     BadLine, DecodeOptions, Decoded, FileFormat, FileOptions, FileReader, JsonDecoder, Result,
+    WriteOptions,
 };
 
 pub const TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Nanosecond, None);
@@ -60,6 +61,14 @@ pub fn rows(batch: &RecordBatch) -> Vec<String> {
 
 pub fn options(format: FileFormat, settings: &[(&str, &str)]) -> FileOptions {
     let mut options = FileOptions::new(format);
+    for (key, value) in settings {
+        assert!(options.set(key, value).unwrap());
+    }
+    options
+}
+
+pub fn write_options(format: FileFormat, settings: &[(&str, &str)]) -> WriteOptions {
+    let mut options = WriteOptions::new(format);
     for (key, value) in settings {
         assert!(options.set(key, value).unwrap());
     }
