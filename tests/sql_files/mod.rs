@@ -113,6 +113,7 @@ sql_files!(
     aggregates,
     bad_rows,
     chains,
+    expressions,
     identifiers,
     json,
     lifecycle,

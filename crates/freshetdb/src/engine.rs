@@ -20,7 +20,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{Mutex, oneshot};
 
 use crate::catalog::{CATALOG, CatalogSchema, SCHEMA};
-use crate::planner::PhysicalPlanner;
+use crate::planner::{DateArithmetic, PhysicalPlanner, date_udf};
 use crate::query::Registry;
 use crate::{Error, Result};
 
@@ -69,7 +69,7 @@ impl Extensions {
             *rule = Arc::new(FiniteAggregatesOnly(Arc::clone(rule)));
         }
 
-        let mut state = SessionStateBuilder::new()
+        let mut builder = SessionStateBuilder::new()
             .with_config(config)
             .with_runtime_env(
                 RuntimeEnvBuilder::new()
@@ -78,11 +78,12 @@ impl Extensions {
             )
             .with_default_features()
             .with_analyzer_rules(analyzers)
-            .with_optimizer_rules(optimizers)
-            .build();
+            .with_optimizer_rules(optimizers);
+        builder.expr_planners().get_or_insert_default().insert(0, Arc::new(DateArithmetic));
+        let mut state = builder.build();
         datafusion_functions_json::register_all(&mut state)?;
         for function in
-            [group_window_udf(), window_bound_udf()].iter().chain(&self.scalar_functions)
+            [group_window_udf(), window_bound_udf(), date_udf()].iter().chain(&self.scalar_functions)
         {
             state.register_udf(Arc::new(function.clone()))?;
         }

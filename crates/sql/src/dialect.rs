@@ -3,7 +3,7 @@
 use std::any::TypeId;
 use std::cell::Cell;
 
-use sqlparser::ast::Expr;
+use sqlparser::ast::{DictionaryField, Expr};
 use sqlparser::dialect::{Dialect, GenericDialect, Precedence};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
@@ -24,6 +24,26 @@ impl Standard {
     pub(crate) fn for_text(bytes: usize) -> Self {
         Self { attempts_left: Cell::new(bytes.saturating_mul(16).saturating_add(20_000)) }
     }
+}
+
+/// `{name: value, ...}`. Left to `sqlparser`, a first field named `d`, `t` or `ts` would start an
+/// ODBC date.
+fn parse_struct(parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
+    let [Token::LBrace, Token::Word(_), Token::Colon] =
+        parser.peek_tokens_ref().map(|next| &next.token)
+    else {
+        return None;
+    };
+    parser.advance_token();
+    let fields = parser.parse_comma_separated(|parser| {
+        let key = parser.parse_identifier()?;
+        parser.expect_token(&Token::Colon)?;
+        Ok(DictionaryField { key, value: Box::new(parser.parse_expr()?) })
+    });
+    Some(fields.and_then(|fields| {
+        parser.expect_token(&Token::RBrace)?;
+        Ok(Expr::Dictionary(fields))
+    }))
 }
 
 macro_rules! as_generic {
@@ -54,7 +74,7 @@ impl Dialect for Standard {
             return Some(Err(ParserError::RecursionLimitExceeded));
         };
         self.attempts_left.set(left);
-        parse_lambda(parser)
+        parse_struct(parser).or_else(|| parse_lambda(parser))
     }
 
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {

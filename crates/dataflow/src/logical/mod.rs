@@ -37,13 +37,24 @@ fn rewrite_expressions(
 ) -> Result<LogicalPlan> {
     let rewritten = plan.transform_up_with_subqueries(|node| {
         let schema = merge_schema(&node.inputs());
-        let names = NamePreserver::new(&node);
-        node.map_expressions(|expr| {
-            let name = names.save(&expr);
-            Ok(expr
-                .transform_up(|expr| rewrite(expr, &schema))?
-                .update_data(|expr| name.restore(expr)))
-        })
+        map_named(node, |expr| expr.transform_up(|expr| rewrite(expr, &schema)))
     })?;
     Ok(rewritten.data)
+}
+
+/// Rewrites each whole expression of one node, keeping the names of its columns.
+fn map_named(
+    node: LogicalPlan,
+    rewrite: impl Fn(Expr) -> Result<Transformed<Expr>>,
+) -> Result<Transformed<LogicalPlan>> {
+    let names = NamePreserver::new(&node);
+    let named = |expr: Expr| {
+        let name = names.save(&expr);
+        Ok(rewrite(expr)?.update_data(|expr| name.restore(expr)))
+    };
+    node.map_expressions(|expr| match expr {
+        // Each member of a grouping set is a column of its own.
+        Expr::GroupingSet(_) => expr.map_children(named),
+        other => named(other),
+    })
 }

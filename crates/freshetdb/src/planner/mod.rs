@@ -7,8 +7,10 @@
 mod assign;
 mod bind;
 mod clauses;
+mod dates;
 mod group_windows;
 mod insert;
+mod ordering;
 mod physical;
 mod read;
 mod relations;
@@ -35,10 +37,11 @@ use freshetdb_sql::{Body, BodyStatement, Definition, Query};
 use freshetdb_store::TopicId;
 use futures::FutureExt;
 
+pub(crate) use dates::{DateArithmetic, date_udf};
 pub(crate) use physical::PhysicalPlanner;
 pub(crate) use read::{StreamInput, TimeSettings, watermark_expr};
 pub(crate) use source_exec::SourceExec;
-pub(crate) use values::literal_rows;
+pub(crate) use values::{literal_rows, runs_of_one_shape};
 
 use crate::catalog::View;
 use crate::engine::Engine;
@@ -106,6 +109,7 @@ impl<'a> Planner<'a> {
         let mut relations = self.bind(&mut ast, &query.reads)?;
         let spellings = spelling::respell(&mut ast, &mut relations)?;
         wildcards::hide_metadata(&mut ast, &relations)?;
+        ordering::simplify(&mut ast)?;
         group_windows::mark(&mut ast)?;
 
         let mut state = self.state.clone();

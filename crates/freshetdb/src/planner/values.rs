@@ -51,6 +51,40 @@ pub(super) fn are_messages(values: &ast::Values) -> bool {
     values.rows.iter().all(|row| row.len() == 1) && values.rows.iter().any(|row| is_bytes(&row[0]))
 }
 
+/// Cuts `VALUES` that become JSON objects into runs whose cells have the same types, so that no
+/// cell takes the type of its neighbours. Any other statement is one run.
+pub(crate) fn runs_of_one_shape(mut insert: Insert) -> Vec<Insert> {
+    if plain_values(&insert).is_none_or(are_messages) {
+        return vec![insert];
+    }
+    let SetExpr::Values(values) = insert.source.ast.body.as_mut() else {
+        return vec![insert];
+    };
+    let rows = std::mem::take(&mut values.rows);
+    // Cells that are not simple literals have no shape, and match nothing.
+    let shape = |cell: &ast::Expr| match (number_text(cell), literal(cell)) {
+        (Some(number), _) if number.parse::<i64>().is_ok() => Some("integer"),
+        (Some(number), _) if number.contains(['.', 'e', 'E']) => Some("float"),
+        (_, Some(Value::SingleQuotedString(_))) => Some("text"),
+        (_, Some(Value::Boolean(_))) => Some("boolean"),
+        (_, Some(Value::Null)) => Some("null"),
+        _ => None,
+    };
+    let runs = rows.chunk_by(|above, below| {
+        // Rows of different lengths stay together, to be refused.
+        above.len() != below.len()
+            || above.iter().zip(below.iter()).all(|(a, b)| shape(a).is_some() && shape(a) == shape(b))
+    });
+    runs.map(|rows| {
+        let mut run = insert.clone();
+        if let SetExpr::Values(values) = run.source.ast.body.as_mut() {
+            values.rows = rows.to_vec();
+        }
+        run
+    })
+    .collect()
+}
+
 /// Plans rows whose cells go into `columns`.
 pub(super) fn plan_values(
     state: &SessionState,
@@ -165,6 +199,8 @@ fn literal_column<'a>(
         integer if integer.is_integer() => {
             Arc::new(read::<i64, Int64Array>(cells, |cell| number_text(cell)?.parse().ok())?)
         }
+        // A cast would wrap each value in a list, a NULL included.
+        nested if nested.is_nested() => return None,
         _ => Arc::new(read::<_, StringArray>(cells, |cell| match literal(cell)? {
             Value::SingleQuotedString(text) => Some(text),
             _ => None,

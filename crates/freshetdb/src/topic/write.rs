@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
+use datafusion::execution::SendableRecordBatchStream;
 use datafusion::prelude::DataFrame;
 use freshetdb_dataflow::Target;
 use freshetdb_dataflow::logical::stream_tables;
@@ -13,7 +14,7 @@ use freshetdb_store::{Commit, Rows, Staged, Topic, TopicWriter};
 use futures::TryStreamExt;
 
 use crate::engine::Engine;
-use crate::planner::{Planner, literal_rows};
+use crate::planner::{Planner, literal_rows, runs_of_one_shape};
 use crate::{Error, Result, Session, catalog};
 
 /// A writer given less than this in all does no I/O, so it needs no thread of its own.
@@ -123,21 +124,19 @@ pub(crate) async fn insert(session: &Session, insert: Insert) -> Result<u64> {
         let rows = batch.num_rows() as u64;
         return commit_batch(engine, &topic, batch).await.map(|_| rows);
     }
-    let state = session.state();
-    let (plan, target) = Planner::finite(engine, &state).insert(&insert)?;
-    if !stream_tables(&plan)?.is_empty() {
-        let message = "an INSERT that reads WITH (STREAMING = TRUE) would never commit; use CREATE STREAMING QUERY";
-        return Err(Error::sql(message, insert.target.span));
-    }
-    let mut batches = DataFrame::new(state, plan).execute_stream().await?;
-    if target == Target::Blackhole {
+    if insert.target.text.eq_ignore_ascii_case(crate::sys::BLACKHOLE) {
+        let (batches, _) = execute(session, &insert).await?;
         return Ok(batches
             .try_fold(0, |rows, batch| async move { Ok(rows + batch.num_rows() as u64) })
             .await?);
     }
-    let mut staging = Staging::new(engine, &writable(engine, &insert.target)?);
-    while let Some(batch) = batches.try_next().await? {
-        staging = staging.write(engine, vec![target.encode(batch)?.into()]).await?;
+    let topic = writable(engine, &insert.target)?;
+    let mut staging = Staging::new(engine, &topic);
+    for run in if topic.spec().raw { runs_of_one_shape(insert) } else { vec![insert] } {
+        let (mut batches, target) = execute(session, &run).await?;
+        while let Some(batch) = batches.try_next().await? {
+            staging = staging.write(engine, vec![target.encode(batch)?.into()]).await?;
+        }
     }
     let staged = staging.finish(engine).await?;
     let rows = staged.rows();
@@ -145,4 +144,14 @@ pub(crate) async fn insert(session: &Session, insert: Insert) -> Result<u64> {
     commit.append(staged);
     engine.store.commit(commit).await?;
     Ok(rows)
+}
+
+async fn execute(session: &Session, insert: &Insert) -> Result<(SendableRecordBatchStream, Target)> {
+    let state = session.state();
+    let (plan, target) = Planner::finite(&session.engine, &state).insert(insert)?;
+    if !stream_tables(&plan)?.is_empty() {
+        let message = "an INSERT that reads WITH (STREAMING = TRUE) would never commit; use CREATE STREAMING QUERY";
+        return Err(Error::sql(message, insert.target.span));
+    }
+    Ok((DataFrame::new(state, plan).execute_stream().await?, target))
 }
