@@ -11,9 +11,12 @@ use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
 
 use crate::support::TestDb;
 
+const CHANGING_VERBS: &str =
+    "ALTER COMMIT CREATE DELETE DROP FINALIZE FLUSH INSERT MERGE SET TRUNCATE UPDATE UPSERT";
+
 struct Connection {
     db: TestDb,
-    /// Whether the database is restarted after each statement that returns no rows.
+    /// Whether the database is restarted after each statement that changes it.
     restarts: bool,
     /// The statements that have changed the database.
     history: Vec<String>,
@@ -47,14 +50,15 @@ impl Connection {
             return Ok(Some(rows));
         }
         let rows = self.db.try_rows(sql).await?;
-        if !["CREATE", "ALTER", "DROP", "INSERT", "SET"].iter().any(|verb| sql.starts_with(verb)) {
+        let verb = sql.split_whitespace().next().unwrap_or_default();
+        if !CHANGING_VERBS.split(' ').any(|changing| changing == verb) {
             return Ok(Some(rows));
         }
         self.history.push(sql.to_owned());
         if self.restarts {
             self.restart().await;
         }
-        Ok(None)
+        Ok(Some(rows).filter(|rows| !rows.is_empty()))
     }
 }
 
@@ -113,16 +117,24 @@ sql_files!(
     aggregates,
     bad_rows,
     chains,
+    columns,
+    dml,
     expressions,
     identifiers,
     json,
     lifecycle,
+    lookups,
+    merge,
     overflow,
     refusals,
     stateless,
+    table_outputs,
+    tables,
     topics,
     values,
     views,
     watermarks,
-    windows
+    weaknesses,
+    windows,
+    write_streams
 );

@@ -17,7 +17,7 @@ enum Mode {
     Restarted,
 }
 
-/// `history` is what made `at_rest`.
+/// `history` is what made `at_rest`. Tables are filled before any topic.
 pub async fn check(at_rest: &TestDb, history: &[String], select: &str) -> Result<()> {
     at_rest.run("CREATE TOPIC result").await;
     at_rest.run(&format!("INSERT INTO result {select}")).await;
@@ -44,12 +44,20 @@ fn builder(mode: Mode) -> DatabaseBuilder {
 
 async fn streamed(history: &[String], select: &str, mode: Mode) -> Result<Vec<String>> {
     let mut db = TestDb::open(Storage::memory(), builder(mode)).await;
-    let (inserts, definitions): (Vec<_>, Vec<_>) =
-        history.iter().partition(|sql| sql.starts_with("INSERT"));
-    for sql in definitions {
-        db.run(sql).await;
+    let (mut inserts, mut topics) = (Vec::new(), Vec::new());
+    for sql in history {
+        let target =
+            sql.strip_prefix("INSERT INTO ").and_then(|rest| rest.split([' ', '\n']).next());
+        let is_target = |topic: &String| {
+            target.is_some_and(|target| target.trim_matches('`').eq_ignore_ascii_case(topic))
+        };
+        if topics.iter().any(is_target) {
+            inserts.push(sql);
+        } else {
+            db.run(sql).await;
+            topics = db.run("SELECT Path FROM `.sys/topics`").await;
+        }
     }
-    let topics = db.run("SELECT Path FROM `.sys/topics`").await;
     db.run("CREATE TOPIC result").await;
     let run = mode != Mode::Whole;
     db.try_rows(&format!("CREATE STREAMING QUERY under_test WITH (RUN = {run}, READ_FROM = EARLIEST) AS INSERT INTO result {select}")).await?;

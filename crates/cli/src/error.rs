@@ -21,13 +21,22 @@ pub enum Error {
     #[error("cannot show a value: {0}")]
     Value(#[from] ArrowError),
     #[error(transparent)]
-    Json(#[from] freshetdb_formats::Error),
+    Format(freshetdb_formats::Error),
     #[error("{0}")]
     Usage(String),
     #[error("cannot use the terminal: {0}")]
     Terminal(#[from] ReadlineError),
     #[error("cannot start: {0}")]
     Start(io::Error),
+}
+
+impl From<freshetdb_formats::Error> for Error {
+    fn from(error: freshetdb_formats::Error) -> Self {
+        match error {
+            freshetdb_formats::Error::Output(error) => Self::Write(error),
+            other => Self::Format(other),
+        }
+    }
 }
 
 impl From<DataFusionError> for Error {

@@ -10,7 +10,9 @@ impl fmt::Display for Dataflow {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         for (sink, target) in self.sinks.iter().enumerate() {
             match target {
-                Target::Topic { name, .. } => writeln!(f, "Insert: {name}")?,
+                Target::Topic { name, .. } | Target::Table { name, .. } => {
+                    writeln!(f, "Insert: {name}")?
+                }
                 Target::Blackhole => writeln!(f, "Insert: .sys/blackhole")?,
                 Target::Caller => writeln!(f, "Return")?,
             }

@@ -15,6 +15,7 @@ mod error;
 mod exchange;
 mod executor;
 mod explain;
+mod formula;
 mod ipc;
 pub mod logical;
 mod lower;
@@ -31,10 +32,11 @@ pub use error::{Error, Position, Result, panic_error};
 pub use exchange::{Exchange, KEY_GROUPS, LocalExchange, Parcel, SerializedExchange};
 pub use executor::{
     Environment, Executor, OnError, REJECTED_BYTES, Reason, Rejection, SinkOutput, Snapshot, Step,
-    TimeStatus,
+    TimeStatus, show_row,
 };
-pub use lower::{Output, check_watermark, lower};
-pub use operators::Target;
+pub use formula::Formula;
+pub use lower::{Output, TableOf, check_watermark, lower};
+pub use operators::{RowEncoder, Target};
 pub use plan::{Dataflow, OperatorId};
 pub use progress::{Counters, Progress, SourceProgress, StepRecord};
 pub use read::{Decoding, METADATA_COLUMNS, Reader, TimeOptions, TopicRead, position_of};

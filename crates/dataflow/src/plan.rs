@@ -1,14 +1,14 @@
 //! A streaming query, ready to run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use datafusion::physical_expr::PhysicalExprRef;
-use freshetdb_store::TopicId;
+use freshetdb_store::{TableId, TopicId};
 use serde::{Deserialize, Serialize};
 
 use crate::logical::StepClock;
-use crate::operators::{Aggregation, PartialAggregate, Target, Transform};
+use crate::operators::{Aggregation, Lookup, PartialAggregate, Target, Transform};
 use crate::{Reader, TimeOptions};
 
 /// Names an operator's state. It comes from what the operator reads and computes, not from its
@@ -32,6 +32,8 @@ pub struct Dataflow {
     /// An operator comes after those that feed it.
     pub(crate) operators: Vec<Aggregation>,
     pub(crate) sinks: Vec<Target>,
+    pub(crate) lookups: Vec<Lookup>,
+    pub(crate) tables: Vec<TableInput>,
     pub(crate) step_clock: StepClock,
 }
 
@@ -39,6 +41,21 @@ impl Dataflow {
     /// The topics that are read, each once.
     pub fn inputs(&self) -> Vec<TopicId> {
         self.sources.iter().map(|source| source.topic).collect()
+    }
+
+    /// The tables that are looked up, each once.
+    pub fn tables(&self) -> Vec<TableId> {
+        self.tables.iter().map(|input| input.table).collect()
+    }
+
+    /// The tables whose earlier rows recovery needs.
+    pub fn replayed_tables(&self) -> Vec<TableId> {
+        self.tables.iter().filter(|input| input.feeds_state).map(|input| input.table).collect()
+    }
+
+    /// The topics and tables that are written, each once.
+    pub fn outputs(&self) -> Vec<u64> {
+        self.sinks.iter().filter_map(Target::id).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     /// Whether recovery has to replay input.
@@ -60,6 +77,12 @@ pub(crate) struct Source {
     /// One for each way in which the topic is decoded.
     pub readers: Vec<Reader>,
     pub stored_columns: Vec<usize>,
+}
+
+#[derive(Debug)]
+pub(crate) struct TableInput {
+    pub table: TableId,
+    pub feeds_state: bool,
 }
 
 /// An event time of a source, with a watermark for each partition.

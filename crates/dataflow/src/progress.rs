@@ -25,6 +25,14 @@ pub struct Counters {
     pub cpu_nanos: u64,
 }
 
+impl Counters {
+    /// Moves `rows` from the output to the rejected.
+    pub fn reject_output(&mut self, rows: u64) {
+        self.output_rows -= rows;
+        self.rejected_rows += rows;
+    }
+}
+
 /// How far one topic has been read.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SourceProgress {
@@ -97,6 +105,10 @@ pub struct StepRecord {
     pub(crate) now: i64,
     /// How the input was cut up, which fixes the order in which floats are added.
     pub(crate) morsels: Vec<MorselRecord>,
+    /// The commit as of which tables were looked up. It is stored after the rest, and only if
+    /// there are any.
+    #[serde(skip)]
+    pub tables_at: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -111,12 +123,15 @@ pub(crate) struct MorselRecord {
 impl StepRecord {
     /// The record as it is stored.
     pub fn encode(&self) -> Result<Vec<u8>> {
-        encode_versioned(self)
+        let mut bytes = encode_versioned(self)?;
+        bytes.extend(self.tables_at.into_iter().flat_map(u64::to_le_bytes));
+        Ok(bytes)
     }
 
     /// Reads a stored record.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        Ok(decode_versioned(bytes)?.0)
+        let (record, rest) = decode_versioned(bytes)?;
+        Ok(Self { tables_at: rest.first_chunk().copied().map(u64::from_le_bytes), ..record })
     }
 }
 

@@ -77,6 +77,7 @@ pub struct DatabaseBuilder {
     clock: Option<Arc<dyn Clock>>,
     scheduler: Option<Arc<dyn Scheduler>>,
     exchange: Option<Arc<dyn Exchange>>,
+    store_options: StoreOptions,
     extensions: Extensions,
 }
 
@@ -131,6 +132,12 @@ impl DatabaseBuilder {
         self
     }
 
+    /// Replaces the sizes at which storage flushes, merges and takes snapshots.
+    pub fn with_store_options(mut self, options: StoreOptions) -> Self {
+        self.store_options = options;
+        self
+    }
+
     /// See [`Database::open`].
     pub async fn open(self, location: impl AsRef<Path>) -> Result<Database> {
         let location = location.as_ref();
@@ -173,7 +180,7 @@ impl DatabaseBuilder {
             memory,
         };
         let clock = self.clock.unwrap_or_else(|| Arc::new(SystemClock));
-        let store = Store::open(storage, Arc::clone(&clock), StoreOptions::default())?;
+        let store = Store::open(storage, Arc::clone(&clock), self.store_options)?;
         let state = self.extensions.session_state(&environment)?;
 
         let runtime = tokio::runtime::Builder::new_multi_thread()

@@ -12,8 +12,8 @@ use datafusion::optimizer::{Analyzer, Optimizer};
 use datafusion::prelude::SessionConfig;
 use freshetdb_dataflow::Environment;
 use freshetdb_dataflow::logical::{
-    CheckOverflow, FiniteAggregatesOnly, KeepGuards, PlanGroupWindows, UseStepClock,
-    group_window_udf, window_bound_udf,
+    CheckOverflow, FiniteAggregatesOnly, GatherScalarSubqueries, KeepGuards, PlanGroupWindows,
+    UseStepClock, group_window_udf, window_bound_udf,
 };
 use freshetdb_store::{Clock, Store};
 use tokio::runtime::Handle;
@@ -22,7 +22,7 @@ use tokio::sync::{Mutex, oneshot};
 use crate::catalog::{CATALOG, CatalogSchema, SCHEMA};
 use crate::planner::{DateArithmetic, PhysicalPlanner, date_udf};
 use crate::query::Registry;
-use crate::{Error, Result};
+use crate::{Error, Result, table};
 
 /// What the embedding program registered.
 #[derive(Debug, Default)]
@@ -55,6 +55,7 @@ impl Extensions {
 
         let mut analyzers = Analyzer::new().rules;
         analyzers.insert(0, Arc::new(PlanGroupWindows));
+        analyzers.insert(1, Arc::new(GatherScalarSubqueries));
         analyzers.extend([
             Arc::new(CheckOverflow) as _,
             Arc::new(KeepGuards) as _,
@@ -82,8 +83,9 @@ impl Extensions {
         builder.expr_planners().get_or_insert_default().insert(0, Arc::new(DateArithmetic));
         let mut state = builder.build();
         datafusion_functions_json::register_all(&mut state)?;
-        for function in
-            [group_window_udf(), window_bound_udf(), date_udf()].iter().chain(&self.scalar_functions)
+        for function in [group_window_udf(), window_bound_udf(), date_udf()]
+            .iter()
+            .chain(&self.scalar_functions)
         {
             state.register_udf(Arc::new(function.clone()))?;
         }
@@ -101,7 +103,9 @@ pub(crate) struct Engine {
     pub runtime: Handle,
     /// The state that a new session starts from.
     pub state: SessionState,
-    pub tables: Vec<(String, Arc<dyn TableProvider>)>,
+    /// The tables that the embedding program registered.
+    pub providers: Vec<(String, Arc<dyn TableProvider>)>,
+    pub tables: table::Registry,
     pub queries: Registry,
     /// Held by each DDL statement from its checks to its commit.
     pub ddl: Mutex<()>,
@@ -114,7 +118,7 @@ impl Engine {
         environment: Environment,
         runtime: Handle,
         state: SessionState,
-        tables: Vec<(String, Arc<dyn TableProvider>)>,
+        providers: Vec<(String, Arc<dyn TableProvider>)>,
     ) -> Arc<Self> {
         Arc::new_cyclic(|engine| {
             let catalog = MemoryCatalogProvider::new();
@@ -130,7 +134,8 @@ impl Engine {
                 environment,
                 runtime,
                 state,
-                tables,
+                providers,
+                tables: table::Registry::default(),
                 queries: Registry::default(),
                 ddl: Mutex::new(()),
             }

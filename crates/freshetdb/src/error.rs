@@ -6,6 +6,9 @@ use datafusion::arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 use freshetdb_sql::sqlparser::tokenizer::{Location, Span};
 use freshetdb_sql::{Name, ObjectKind};
+use freshetdb_store::Error as StoreError;
+
+use crate::{RowError, WriteCode, catalog};
 
 /// The result of a call on a database.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -45,7 +48,19 @@ pub enum Error {
         /// That object's name.
         user: String,
     },
-    /// A row does not fit its topic.
+    /// A write, or a call to a write stream, was refused. It stored nothing.
+    #[error("{code}: {message}")]
+    Write {
+        /// The kind of refusal.
+        code: WriteCode,
+        /// What is wrong.
+        message: String,
+        /// The bad rows, in order, if rows are to blame.
+        rows: Vec<RowError>,
+        /// The part of the statement that it is about.
+        span: Option<Span>,
+    },
+    /// A line of a file, or a row appended to a topic, does not fit its target.
     #[error("{place}: {cause}")]
     BadRow {
         /// A file and line, or an index in a batch.
@@ -74,8 +89,8 @@ pub enum Error {
     Runtime(String),
     /// Storage refused or failed, or the database is closed.
     #[error(transparent)]
-    Store(#[from] freshetdb_store::Error),
-    /// A file cannot be read.
+    Store(StoreError),
+    /// A file cannot be read or written.
     #[error(transparent)]
     Format(#[from] freshetdb_formats::Error),
     /// A stream failed.
@@ -91,7 +106,7 @@ impl Error {
     pub fn span(&self) -> Option<Span> {
         match self {
             Self::Sql(error) => error.span,
-            Self::NotFound { span, .. } => *span,
+            Self::NotFound { span, .. } | Self::Write { span, .. } => *span,
             Self::DataFusion(error) => {
                 let span = error.iter().next()?.diagnostic()?.span?;
                 let location = |at: datafusion::common::Location| Location::new(at.line, at.column);
@@ -99,6 +114,57 @@ impl Error {
             }
             _ => None,
         }
+    }
+
+    /// BigQuery's name for the refusal of a write, if this is one.
+    pub fn code(&self) -> Option<WriteCode> {
+        match self {
+            Self::Write { code, .. } => Some(*code),
+            Self::BadRow { .. } => Some(WriteCode::FieldsError),
+            Self::NotFound { kind, .. } if kind == catalog::WRITABLE => {
+                Some(WriteCode::TableNotFound)
+            }
+            Self::Store(StoreError::TableNotFound { .. } | StoreError::TopicNotFound { .. }) => {
+                Some(WriteCode::TableNotFound)
+            }
+            _ => None,
+        }
+    }
+
+    /// The rows for which a write was refused, each with its index in the write.
+    pub fn row_errors(&self) -> &[RowError] {
+        if let Self::Write { rows, .. } = self { rows } else { &[] }
+    }
+
+    pub(crate) fn refused(code: WriteCode, message: impl Into<String>) -> Self {
+        Self::Write { code, message: message.into(), rows: Vec::new(), span: None }
+    }
+
+    pub(crate) fn bad_rows(rows: Vec<RowError>) -> Self {
+        let first =
+            rows.first().map(|row| format!("the row at index {}: {}", row.index, row.cause));
+        let more = (rows.len() > 1).then(|| format!("; {} more row(s) are bad", rows.len() - 1));
+        let message = first.into_iter().chain(more).collect();
+        Self::Write { code: WriteCode::FieldsError, message, rows, span: None }
+    }
+
+    /// The same refusal, for rows that come after `earlier` others.
+    pub(crate) fn after_rows(self, earlier: usize) -> Self {
+        match self {
+            Self::Write { mut rows, .. } if earlier > 0 && !rows.is_empty() => {
+                rows.iter_mut().for_each(|row| row.index += earlier);
+                Self::bad_rows(rows)
+            }
+            other => other,
+        }
+    }
+
+    /// The same refusal, pointing at `place`.
+    pub(crate) fn at(mut self, place: Span) -> Self {
+        if let Self::Write { span, .. } = &mut self {
+            *span = Some(place).filter(|place| *place != Span::empty());
+        }
+        self
     }
 
     pub(crate) fn sql(message: impl Into<String>, span: Span) -> Self {
@@ -113,6 +179,28 @@ impl Error {
     /// The same message, pointing at `span` in place of text that the statement does not show.
     pub(crate) fn within(self, what: impl std::fmt::Display, span: Span) -> Self {
         Self::sql(format!("in {what}: {self}"), span)
+    }
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Stream { code, stream, reason } => {
+                Self::refused(code, format!("write stream `{stream}` {reason}"))
+            }
+            StoreError::DuplicateKeys { table, rows, key } => {
+                let mut keys = [format!("the key {key}")].into_iter();
+                let row = |index: u64| RowError {
+                    index: index as usize,
+                    cause: format!(
+                        "table `{table}` already has a row with {}",
+                        keys.next().as_deref().unwrap_or("its key")
+                    ),
+                };
+                Self::bad_rows(rows.into_iter().map(row).collect())
+            }
+            other => Self::Store(other),
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Freshet is a streaming SQL database. Topics and the continuous queries over them share one
+//! Freshet is a streaming SQL database. Topics, tables and the continuous queries over them share one
 //! directory, every acknowledged row is durable and readable at once, and each input row affects
 //! a query's output exactly once.
 //!
@@ -22,22 +22,30 @@ mod catalog;
 mod database;
 mod engine;
 mod error;
+mod export;
 mod observer;
 mod planner;
 mod query;
 mod session;
 mod settings;
 mod sys;
+mod table;
 mod topic;
+mod write;
+mod write_stream;
 
 pub use datafusion;
 
 pub use database::{Database, DatabaseBuilder};
 pub use error::{Error, Result};
+pub use freshetdb_formats::RowError;
 pub use freshetdb_sql::sqlparser::tokenizer::Span;
+pub use freshetdb_store::WriteCode;
 pub use observer::{Observer, Progress, ProgressUnit};
 pub use session::{Outcome, Session};
-pub use topic::{Appended, ReadFrom, Subscription};
+pub use topic::{ReadFrom, Subscription};
+pub use write::{Appended, INSERT_ID_WINDOW, InsertAll, Inserted, JsonRow};
+pub use write_stream::{Acknowledged, PendingAppend, WriteStream};
 
 /// The parts that a database can be given in place of its own: clock, workers and storage.
 pub mod runtime {
@@ -46,6 +54,6 @@ pub mod runtime {
     };
     pub use freshetdb_store::{
         Clock, Error as StoreError, LogDevice, ManualClock, Owner, Result as StoreResult, Storage,
-        SystemClock,
+        StoreOptions, SystemClock,
     };
 }

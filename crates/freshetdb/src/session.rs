@@ -14,7 +14,8 @@ use crate::engine::Engine;
 use crate::observer::Reporter;
 use crate::planner::Planner;
 use crate::{
-    Appended, Observer, ReadFrom, Result, Span, Subscription, catalog, query, settings, topic,
+    Appended, InsertAll, Inserted, Observer, ReadFrom, Result, Span, Subscription, WriteStream,
+    catalog, export, query, settings, table, topic, write, write_stream,
 };
 
 /// What a statement gave.
@@ -84,9 +85,42 @@ impl Session {
                 let plan = Planner::finite(engine, &state).explain(&query, verbose, analyze)?;
                 rows(state, plan)
             }
-            Statement::Insert(insert) => done("INSERT", Some(topic::insert(self, insert).await?)),
+            Statement::Insert(insert) => done(
+                if insert.upserts { "UPSERT" } else { "INSERT" },
+                Some(write::insert(self, insert).await?),
+            ),
+            Statement::Change(change) => {
+                done(change.verb, Some(table::change(self, &change).await?))
+            }
+            Statement::Truncate { name } => {
+                table::truncate(engine, &name).await.and_then(|()| done("TRUNCATE", None))
+            }
             Statement::CopyFrom { target, source, options } => {
-                done("COPY", Some(topic::copy(self, &target, source, options).await?))
+                done("COPY", Some(write::copy(self, &target, source, options).await?))
+            }
+            Statement::CopyTo { query, path, options } => {
+                done("COPY", Some(export::copy_to(self, &query, path.into(), options).await?))
+            }
+            Statement::CreateTable { name, or_replace, if_not_exists, definition } => done(
+                "CREATE TABLE",
+                table::create(self, name, (or_replace, if_not_exists), definition).await?,
+            ),
+            Statement::FlushWriteStream { name, offset } => {
+                let stream = write_stream::named(engine, &name)?;
+                done(
+                    "FLUSH WRITE STREAM",
+                    Some(write_stream::flush(engine, &stream, offset, None).await?),
+                )
+            }
+            Statement::FinalizeWriteStream { name } => {
+                let stream = write_stream::named(engine, &name)?;
+                done(
+                    "FINALIZE WRITE STREAM",
+                    Some(write_stream::finalize(self, &stream, None).await?),
+                )
+            }
+            Statement::CommitWriteStreams { names } => {
+                done("COMMIT WRITE STREAM", Some(write_stream::commit(engine, &names).await?))
             }
             Statement::WaitFor { name, timeout } => {
                 query::wait_for(self, &name, timeout).await?;
@@ -125,6 +159,18 @@ impl Session {
                 topic::alter(engine, &name, if_exists, set, &reset).await?;
                 ("ALTER TOPIC", None)
             }
+            Statement::AddColumns { kind, name, if_exists, columns } => {
+                table::add_columns(self, kind, &name, if_exists, columns).await?;
+                (if kind == ObjectKind::Topic { "ALTER TOPIC" } else { "ALTER TABLE" }, None)
+            }
+            Statement::CreateWriteStream { name, if_not_exists, target, options } => {
+                write_stream::create(engine, &name, if_not_exists, &target, options).await?;
+                ("CREATE WRITE STREAM", None)
+            }
+            Statement::Drop { kind: ObjectKind::WriteStream, name, if_exists } => {
+                write_stream::remove(self, &name, if_exists).await?;
+                ("DROP WRITE STREAM", None)
+            }
             Statement::CreateView { name, or_replace, if_not_exists, columns, query } => {
                 catalog::create_view(self, &name, (or_replace, if_not_exists), &columns, &query)
                     .await?;
@@ -143,8 +189,7 @@ impl Session {
                 ("DROP STREAMING QUERY", None)
             }
             Statement::Drop { kind, name, if_exists } => {
-                catalog::remove(engine, kind, &name, if_exists).await?;
-                (if kind == ObjectKind::Topic { "DROP TOPIC" } else { "DROP VIEW" }, None)
+                (catalog::remove(self, kind, &name, if_exists).await?, None)
             }
             _ => {
                 return Err(crate::Error::sql("this statement is not supported", Span::empty()));
@@ -157,12 +202,35 @@ impl Session {
         Ok(tag)
     }
 
-    /// Appends rows to a topic, all or none. They are durable and readable when this returns.
+    /// Appends rows to a topic or table, all or none. They are durable and readable when this returns.
     ///
     /// Columns go by name, in any case. For a raw topic, a single text or binary column is written
     /// as it is, and anything else as JSON objects.
-    pub async fn append(&self, topic: &str, rows: RecordBatch) -> Result<Appended> {
-        topic::append(&self.engine, &Name::new(topic, Span::empty())?, rows).await
+    pub async fn append(&self, target: &str, rows: RecordBatch) -> Result<Appended> {
+        write::append(&self.engine, &Name::new(target, Span::empty())?, rows).await
+    }
+
+    /// The stream that every topic and table has. It has no offsets, any number of writers can use
+    /// it at once, and its rows are readable when they are acknowledged.
+    pub fn default_stream(&self, target: &str) -> Result<WriteStream> {
+        WriteStream::default_of(self, Name::new(target, Span::empty())?)
+    }
+
+    /// Opens a stream that `CREATE WRITE STREAM` has made. From now on the calls of any writer that
+    /// opened it before are refused, so its [`end_offset`](WriteStream::end_offset) is final.
+    pub async fn write_stream(&self, name: &str) -> Result<WriteStream> {
+        WriteStream::open(self, &Name::new(name, Span::empty())?).await
+    }
+
+    /// Publishes the rows of finalized `PENDING` streams, all or none, and returns their number.
+    pub async fn commit_write_streams(&self, names: &[&str]) -> Result<u64> {
+        let names = names.iter().map(|name| Name::new(name, Span::empty()));
+        write_stream::commit(&self.engine, &names.collect::<Result<Vec<_>, _>>()?).await
+    }
+
+    /// Stores JSON rows in a topic or table, in one commit, passing over repeated `insertId`s.
+    pub async fn insert_all(&self, target: &str, request: InsertAll) -> Result<Inserted> {
+        write::insert_all(&self.engine, &Name::new(target, Span::empty())?, request).await
     }
 
     /// Follows a topic. The start is fixed when this returns.

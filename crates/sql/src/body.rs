@@ -1,4 +1,4 @@
-//! `INSERT`, and the bodies of streaming queries.
+//! `INSERT` and `UPSERT`, and the bodies of streaming queries.
 
 use sqlparser::ast::{Expr, Ident};
 use sqlparser::tokenizer::Token;
@@ -7,9 +7,11 @@ use crate::error::{Error, Result};
 use crate::reader::{Reader, bare_word, is_variable};
 use crate::{Name, Options, Query};
 
-/// `INSERT INTO target [(columns)] [WITH (...)] source`
+/// `{INSERT | UPSERT} INTO target [(columns)] [WITH (...)] source`
 #[derive(Debug, Clone)]
 pub struct Insert {
+    /// Whether a row replaces the one that has its key.
+    pub upserts: bool,
     /// Where the rows go.
     pub target: Name,
     /// The columns that are given, or none for all of them.
@@ -53,8 +55,14 @@ pub enum Definition {
 }
 
 impl Reader<'_> {
-    /// Reads an `INSERT` from just after that word.
+    pub(crate) fn at_insert(&self) -> bool {
+        self.at("INSERT") || self.at("UPSERT")
+    }
+
+    /// Reads an `INSERT` or an `UPSERT`.
     pub(crate) fn insert(&mut self) -> Result<Insert> {
+        let upserts = self.at("UPSERT");
+        self.parser.advance_token();
         self.refuse("INSERT ", &["OVERWRITE", "IGNORE", "OR REPLACE", "OR IGNORE"])?;
         self.expect("INTO")?;
         let target = self.name()?;
@@ -68,7 +76,7 @@ impl Reader<'_> {
             options = self.with_options()?;
         }
         self.refuse("INSERT ... ", &["DEFAULT VALUES", "PARTITION"])?;
-        Ok(Insert { target, columns, options, source: self.query()? })
+        Ok(Insert { upserts, target, columns, options, source: self.query()? })
     }
 
     /// `DO BEGIN ... END DO`, or a single `INSERT`.
@@ -80,11 +88,11 @@ impl Reader<'_> {
             let text = self.text(opening.end.span_to(self.span().start));
             self.expect("END DO")?;
             Ok(Body { text, statements })
-        } else if self.eat("INSERT") {
+        } else if self.at_insert() {
             let statements = vec![BodyStatement::Insert(self.insert()?)];
             Ok(Body { text: self.text(self.span_from(start)), statements })
         } else {
-            Err(self.not_for_a_body("DO BEGIN or INSERT"))
+            Err(self.not_for_a_body("DO BEGIN, INSERT or UPSERT"))
         }
     }
 
@@ -95,12 +103,12 @@ impl Reader<'_> {
             if *self.peek(0) == Token::EOF || self.at("END") {
                 break;
             }
-            statements.push(if self.eat("INSERT") {
+            statements.push(if self.at_insert() {
                 BodyStatement::Insert(self.insert()?)
             } else if self.at_variable() {
                 self.define()?
             } else {
-                return Err(self.not_for_a_body("INSERT, a $name definition or END DO"));
+                return Err(self.not_for_a_body("INSERT, UPSERT, a $name definition or END DO"));
             });
         }
         if !statements.iter().any(|statement| matches!(statement, BodyStatement::Insert(_))) {
@@ -127,10 +135,10 @@ impl Reader<'_> {
                 "the result of this query goes nowhere; put INSERT INTO and a topic before it"
                     .into()
             }
-            "UPSERT" => "UPSERT needs a table, and tables are not supported; use INSERT".into(),
-            "CREATE" | "ALTER" | "DROP" | "COPY" | "UPDATE" | "DELETE" | "SET" | "PRAGMA" => {
+            "CREATE" | "ALTER" | "DROP" | "COPY" | "UPDATE" | "DELETE" | "MERGE" | "TRUNCATE"
+            | "SET" | "PRAGMA" => {
                 format!(
-                    "{verb} is not allowed in a streaming query, which holds only INSERT statements \
+                    "{verb} is not allowed in a streaming query, which holds only INSERT and UPSERT statements \
                  and $name definitions"
                 )
             }

@@ -49,6 +49,10 @@ impl Reader<'_> {
     pub(crate) fn alter_topic(&mut self) -> Result<Statement> {
         let if_exists = self.eat("IF EXISTS");
         let name = self.name()?;
+        self.refuse("ALTER TOPIC ... ", &["ADD CONSUMER"])?;
+        if self.at("ADD") {
+            return self.add_columns(ObjectKind::Topic, name, if_exists);
+        }
         let (mut set, mut reset) = (Options::default(), Vec::new());
         loop {
             if self.eat("SET") {
@@ -56,8 +60,8 @@ impl Reader<'_> {
             } else if self.eat("RESET") {
                 self.list(|r| r.identifier("the name of an option").map(|key| reset.push(key)))?;
             } else {
-                self.refuse("ALTER TOPIC ... ", &["ADD", "DROP", "ALTER", "RENAME"])?;
-                return Err(self.expected("SET or RESET"));
+                self.refuse("ALTER TOPIC ... ", &["DROP", "ALTER", "RENAME"])?;
+                return Err(self.expected("SET, RESET or ADD COLUMN"));
             }
             let has_comma = self.parser.consume_token(&Token::Comma);
             if !(has_comma || self.at("SET") || self.at("RESET")) {
@@ -118,7 +122,7 @@ impl Reader<'_> {
         if self.eat("WITH") { self.options() } else { Ok(Options::default()) }
     }
 
-    fn if_not_exists(&mut self, or_replace: bool) -> Result<bool> {
+    pub(crate) fn if_not_exists(&mut self, or_replace: bool) -> Result<bool> {
         let start = self.span();
         let found = self.eat("IF NOT EXISTS");
         if found && or_replace {

@@ -7,6 +7,7 @@ use crate::error::{Error, Result};
 use crate::name::Name;
 use crate::reader::{Reader, bare_word};
 use crate::statement::{CopySource, ObjectKind, Statement};
+use crate::{Options, Query};
 
 /// Reads the rest of a statement, after its opening words.
 type Rule = fn(&mut Reader) -> Result<Statement>;
@@ -14,16 +15,26 @@ type Rule = fn(&mut Reader) -> Result<Statement>;
 /// Each statement by its opening words. The first match wins.
 const STATEMENTS: &[(&str, Rule)] = &[
     ("CREATE TOPIC", |r| r.create_topic()),
+    ("CREATE TABLE", |r| r.create_table(false)),
+    ("CREATE OR REPLACE TABLE", |r| r.create_table(true)),
+    ("CREATE WRITE STREAM", |r| r.create_write_stream()),
     ("CREATE VIEW", |r| r.create_view(false)),
     ("CREATE OR REPLACE VIEW", |r| r.create_view(true)),
     ("CREATE STREAMING QUERY", |r| r.create_streaming_query(false)),
     ("CREATE OR REPLACE STREAMING QUERY", |r| r.create_streaming_query(true)),
     ("ALTER TOPIC", |r| r.alter_topic()),
+    ("ALTER TABLE", |r| r.alter_table()),
     ("ALTER STREAMING QUERY", |r| r.alter_streaming_query()),
     ("DROP TOPIC", |r| r.drop_object(ObjectKind::Topic)),
+    ("DROP TABLE", |r| r.drop_object(ObjectKind::Table)),
+    ("DROP WRITE STREAM", |r| r.drop_object(ObjectKind::WriteStream)),
     ("DROP VIEW", |r| r.drop_object(ObjectKind::View)),
     ("DROP STREAMING QUERY", |r| r.drop_object(ObjectKind::StreamingQuery)),
-    ("INSERT", |r| r.insert().map(Statement::Insert)),
+    ("TRUNCATE TABLE", |r| Ok(Statement::Truncate { name: r.name()? })),
+    ("TRUNCATE", |r| Ok(Statement::Truncate { name: r.name()? })),
+    ("FLUSH WRITE STREAM", |r| r.flush_write_stream()),
+    ("FINALIZE WRITE STREAM", |r| Ok(Statement::FinalizeWriteStream { name: r.name()? })),
+    ("COMMIT WRITE STREAM", |r| r.commit_write_streams()),
     ("COPY", |r| r.copy()),
     ("WAIT", |r| r.wait_for()),
     ("EXPLAIN STREAMING QUERY", |r| Ok(Statement::ExplainStreamingQuery { name: r.name()? })),
@@ -36,6 +47,7 @@ const STATEMENTS: &[(&str, Rule)] = &[
     ("SHOW TOPICS", |_| Ok(Statement::ShowObjects(Some(ObjectKind::Topic)))),
     ("SHOW VIEWS", |_| Ok(Statement::ShowObjects(Some(ObjectKind::View)))),
     ("SHOW STREAMING QUERIES", |_| Ok(Statement::ShowObjects(Some(ObjectKind::StreamingQuery)))),
+    ("SHOW WRITE STREAMS", |_| Ok(Statement::ShowObjects(Some(ObjectKind::WriteStream)))),
     ("SHOW CREATE", |r| r.show_create()),
 ];
 
@@ -57,6 +69,12 @@ impl Reader<'_> {
     pub(crate) fn statement(&mut self) -> Result<Statement> {
         if let Some((_, rule)) = STATEMENTS.iter().find(|(opening, _)| self.eat(opening)) {
             return rule(self);
+        }
+        if self.at_insert() {
+            return self.insert().map(Statement::Insert);
+        }
+        if self.at("UPDATE") || self.at("DELETE") || self.at("MERGE") {
+            return self.change().map(Statement::Change);
         }
         if self.at_query() {
             return self.query().map(Statement::Query);
@@ -87,33 +105,50 @@ impl Reader<'_> {
             phrase.push_str(&word);
         }
         if needs_more {
-            return self.expected("TOPIC, VIEW or STREAMING QUERY");
+            return self.expected("TOPIC, TABLE, VIEW, STREAMING QUERY or WRITE STREAM");
         }
         Error::unsupported(&format!("{prefix}{phrase}"), self.span_from(start))
     }
 
     fn copy(&mut self) -> Result<Statement> {
         if *self.peek(0) == Token::LParen {
-            return Err(Error::unsupported("COPY TO", self.span()));
+            let query = self.bracketed_query()?;
+            self.expect("TO")?;
+            return self.copy_to(query);
         }
         let target = self.name()?;
+        if self.eat("TO") {
+            return self.copy_to(Query::all_of(&target)?);
+        }
         if *self.peek(0) == Token::LParen {
             return Err(Error::unsupported("a column list in COPY", self.span()));
         }
-        self.refuse("COPY ", &["TO"])?;
         self.expect("FROM")?;
-        let source = match self.peek(0) {
-            Token::SingleQuotedString(path)
-            | Token::Word(Word { value: path, quote_style: Some(_), .. }) => {
-                CopySource::Path(path.clone())
-            }
-            _ if self.at("STDIN") => CopySource::Stdin,
-            _ => return Err(self.expected("a path in quotes, or STDIN")),
+        let source = match self.eat("STDIN") {
+            true => CopySource::Stdin,
+            false => CopySource::Path(self.path("a path in quotes, or STDIN")?),
+        };
+        Ok(Statement::CopyFrom { target, source, options: self.copy_options()? })
+    }
+
+    fn copy_to(&mut self, query: Query) -> Result<Statement> {
+        self.refuse("COPY ... TO ", &["STDOUT"])?;
+        let path = self.path("a path in quotes")?;
+        Ok(Statement::CopyTo { query, path, options: self.copy_options()? })
+    }
+
+    fn path(&mut self, wanted: &str) -> Result<String> {
+        let (Token::SingleQuotedString(path)
+        | Token::Word(Word { value: path, quote_style: Some(_), .. })) = self.peek(0).clone()
+        else {
+            return Err(self.expected(wanted));
         };
         self.parser.advance_token();
-        let options =
-            if *self.peek(0) == Token::LParen { self.options()? } else { self.final_options()? };
-        Ok(Statement::CopyFrom { target, source, options })
+        Ok(path)
+    }
+
+    fn copy_options(&mut self) -> Result<Options> {
+        if *self.peek(0) == Token::LParen { self.options() } else { self.final_options() }
     }
 
     fn wait_for(&mut self) -> Result<Statement> {

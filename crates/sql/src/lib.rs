@@ -5,6 +5,7 @@
 //! an error. Spans count lines and characters from 1, in the text that was passed in.
 
 mod body;
+mod change;
 mod column;
 mod ddl;
 mod dialect;
@@ -20,10 +21,12 @@ mod query;
 mod reader;
 mod split;
 mod statement;
+mod table;
 
 pub use sqlparser;
 
 pub use body::{Body, BodyStatement, Definition, Insert};
+pub use change::{Change, Clause, Effect, Match};
 pub use column::Column;
 pub use duration::duration;
 pub use error::{Error, Result};
@@ -34,6 +37,7 @@ pub use options::{OptionValue, Options, Setting};
 pub use query::{Query, read_index};
 pub use split::{Split, split, split_first};
 pub use statement::{CopySource, ObjectKind, Statement};
+pub use table::TableDefinition;
 
 /// Parses exactly one statement, with or without a final `;`.
 pub fn parse(sql: &str) -> Result<Statement> {

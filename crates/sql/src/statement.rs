@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sqlparser::ast::{self, Expr, Ident};
 
-use crate::{Body, Column, Insert, Name, Options, Query};
+use crate::{Body, Change, Column, Insert, Name, Options, Query, TableDefinition};
 
 /// One parsed statement. Options are left for whoever executes it to check.
 #[derive(Debug, Clone)]
@@ -33,6 +33,61 @@ pub enum Statement {
         set: Options,
         /// Options to return to their defaults, as written. None of them is in `set`.
         reset: Vec<Ident>,
+    },
+    /// `CREATE [OR REPLACE] TABLE [IF NOT EXISTS] name ...`
+    CreateTable {
+        /// The new table.
+        name: Name,
+        /// Whether an existing table is replaced.
+        or_replace: bool,
+        /// Whether an existing table is left as it is. Never set with `or_replace`.
+        if_not_exists: bool,
+        /// Its columns and first rows.
+        definition: TableDefinition,
+    },
+    /// `ALTER {TABLE | TOPIC} [IF EXISTS] name ADD [COLUMN] [IF NOT EXISTS] column, ...`
+    AddColumns {
+        /// What the object must be.
+        kind: ObjectKind,
+        /// The object.
+        name: Name,
+        /// Whether a missing object is passed over.
+        if_exists: bool,
+        /// Each column, and whether it is passed over if the object has it.
+        columns: Vec<(Column, bool)>,
+    },
+    /// `TRUNCATE [TABLE] name`
+    Truncate {
+        /// The table.
+        name: Name,
+    },
+    /// `CREATE WRITE STREAM [IF NOT EXISTS] name ON target [WITH (...)]`
+    CreateWriteStream {
+        /// The new stream.
+        name: Name,
+        /// Whether an existing stream is left as it is.
+        if_not_exists: bool,
+        /// Its table or topic.
+        target: Name,
+        /// `WITH (...)`
+        options: Options,
+    },
+    /// `FLUSH WRITE STREAM name [TO OFFSET offset]`
+    FlushWriteStream {
+        /// The stream.
+        name: Name,
+        /// The last row to publish, if not the stream's last.
+        offset: Option<u64>,
+    },
+    /// `FINALIZE WRITE STREAM name`
+    FinalizeWriteStream {
+        /// The stream.
+        name: Name,
+    },
+    /// `COMMIT WRITE STREAM name, ...`
+    CommitWriteStreams {
+        /// The streams.
+        names: Vec<Name>,
     },
     /// `CREATE [OR REPLACE] VIEW [IF NOT EXISTS] name [(columns)] AS query`
     CreateView {
@@ -92,8 +147,19 @@ pub enum Statement {
         /// The query.
         name: Name,
     },
-    /// `INSERT INTO ...`
+    /// `INSERT INTO ...` or `UPSERT INTO ...`
     Insert(Insert),
+    /// `UPDATE`, `DELETE` or `MERGE`.
+    Change(Change),
+    /// `COPY {name | (query)} TO path [WITH (...)]`
+    CopyTo {
+        /// The rows.
+        query: Query,
+        /// The file.
+        path: String,
+        /// `WITH (...)`
+        options: Options,
+    },
     /// `COPY target FROM source [WITH (...)]`
     CopyFrom {
         /// Where the rows go.
@@ -119,7 +185,7 @@ pub enum Statement {
         /// The object. It may be dotted, as in `information_schema.tables`.
         name: Name,
     },
-    /// `SHOW TOPICS`, `SHOW VIEWS` or `SHOW STREAMING QUERIES`; with no kind, `SHOW TABLES`.
+    /// `SHOW TOPICS`, `SHOW VIEWS` and the like; with no kind, `SHOW TABLES`.
     ShowObjects(Option<ObjectKind>),
     /// `SHOW CREATE kind name`
     ShowCreate {
@@ -135,6 +201,10 @@ pub enum Statement {
 pub enum ObjectKind {
     /// A log of rows or messages.
     Topic,
+    /// Rows that can be changed.
+    Table,
+    /// A numbered sequence of rows on their way into a table or topic.
+    WriteStream,
     /// A named query.
     View,
     /// A query that runs continuously.
@@ -145,6 +215,8 @@ impl fmt::Display for ObjectKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Topic => "topic",
+            Self::Table => "table",
+            Self::WriteStream => "write stream",
             Self::View => "view",
             Self::StreamingQuery => "streaming query",
         })

@@ -26,11 +26,12 @@ const ALIGNMENT: usize = 16;
 /// The continuation marker and length before each message.
 const MESSAGE_PREFIX: usize = 8;
 
-/// The layouts of one topic's blocks, each made on first use.
+/// The layouts of one topic's or table's blocks, each made on first use.
 pub(crate) struct Codec {
-    /// The topic's columns, then the lag.
+    /// The columns, then the lag.
     fields: Vec<Field>,
-    whole_blocks: [OnceLock<Result<Layout>>; 2],
+    /// By the number of columns, then by whether there is a lag.
+    whole_blocks: Vec<[OnceLock<Result<Layout>>; 2]>,
     columns: Vec<OnceLock<Result<Layout>>>,
 }
 
@@ -41,7 +42,7 @@ impl Codec {
             .map(|data_type| Field::new("", data_type.clone(), true))
             .collect();
         Self {
-            whole_blocks: Default::default(),
+            whole_blocks: fields.iter().map(|_| Default::default()).collect(),
             columns: fields.iter().map(|_| OnceLock::new()).collect(),
             fields,
         }
@@ -52,13 +53,14 @@ impl Codec {
         self.fields.len() - 1
     }
 
-    pub fn whole_block(&self, has_lag: bool) -> Result<&Layout> {
-        let fields = &self.fields[..self.lag_column() + usize::from(has_lag)];
-        Layout::cached(&self.whole_blocks[usize::from(has_lag)], fields)
+    /// For a block with the first `width` columns, which is all that there were when it was made.
+    pub fn whole_block(&self, width: usize, has_lag: bool) -> Result<&Layout> {
+        let fields = self.fields[..width].iter().chain(self.fields.last().filter(|_| has_lag));
+        Layout::cached(&self.whole_blocks[width][usize::from(has_lag)], fields)
     }
 
     pub fn column(&self, column: usize) -> Result<&Layout> {
-        Layout::cached(&self.columns[column], &self.fields[column..=column])
+        Layout::cached(&self.columns[column], [&self.fields[column]])
     }
 }
 
@@ -72,15 +74,18 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    fn cached<'a>(cell: &'a OnceLock<Result<Self>>, fields: &[Field]) -> Result<&'a Self> {
+    fn cached<'a>(
+        cell: &'a OnceLock<Result<Self>>,
+        fields: impl IntoIterator<Item = &'a Field>,
+    ) -> Result<&'a Self> {
         let layout = cell.get_or_init(|| {
-            let schema = Arc::new(Schema::new(fields.to_vec()));
+            let schema = Arc::new(Schema::new(fields.into_iter().cloned().collect::<Vec<_>>()));
             let message = schema_message(&schema)?;
             let is_dictionary = |data_type: &_| matches!(data_type, DataType::Dictionary(..));
             Ok(Self {
                 decoded_schema: parse_schema(&message)?,
                 schema_message_bytes: message.len(),
-                has_dictionaries: (fields.iter())
+                has_dictionaries: (schema.fields().iter())
                     .any(|field| contains(field.data_type(), &is_dictionary)),
                 schema,
             })

@@ -6,8 +6,12 @@ use bytes::Bytes;
 
 use crate::catalog::Op;
 use crate::envelope::Payload;
+use crate::table::Outcome;
 use crate::writer::Resources;
-use crate::{Frontier, Staged, TopicId, TopicSpec};
+use crate::{
+    Frontier, Staged, StagedChanges, StreamCall, StreamPosition, StreamSpec, TableId, TableSpec,
+    TopicId, TopicSpec,
+};
 
 /// Changes that take effect in order, and all together or not at all.
 #[derive(Default)]
@@ -25,6 +29,8 @@ pub struct Receipt {
     pub write_time: i64,
     /// For each append in order, the offsets that it got in each partition that it wrote to.
     pub appended: Vec<(TopicId, u32, Range<u64>)>,
+    /// For each call to a stream in order, where it left the stream.
+    pub streams: Vec<StreamPosition>,
 }
 
 impl Commit {
@@ -39,14 +45,14 @@ impl Commit {
         self.ops.push(Op::CreateTopic { topic, spec });
     }
 
-    /// Redefines a topic. Its columns cannot change, its partitions only grow, and sealing is for
+    /// Redefines a topic. Its columns can only be added to, its partitions only grow, and sealing is for
     /// good.
     pub fn alter_topic(&mut self, topic: TopicId, spec: TopicSpec) {
         let spec = Arc::new(spec);
         self.ops.push(Op::AlterTopic { topic, spec });
     }
 
-    /// Removes a topic with its rows, holds and producers.
+    /// Removes a topic with its rows, holds, producers and write streams.
     pub fn drop_topic(&mut self, topic: TopicId) {
         self.ops.push(Op::DropTopic { topic });
     }
@@ -59,6 +65,71 @@ impl Commit {
             staged_for: Some(staged.spec),
         });
         self.resources.push(staged.resources);
+    }
+
+    /// Makes a table. Its id must be free.
+    pub fn create_table(&mut self, table: TableId, spec: Arc<TableSpec>) {
+        self.ops.push(Op::CreateTable { table, spec, keys: None });
+    }
+
+    /// Redefines a table. Only added columns and properties may differ.
+    pub fn alter_table(&mut self, table: TableId, spec: TableSpec) {
+        self.ops.push(Op::AlterTable { table, spec: Arc::new(spec) });
+    }
+
+    /// Removes a table with its rows, holds and write streams.
+    pub fn drop_table(&mut self, table: TableId) {
+        self.ops.push(Op::DropTable { table });
+    }
+
+    /// Makes `table` with the definition and rows that `source` has at this commit. They share
+    /// their files.
+    pub fn clone_table(&mut self, source: TableId, table: TableId, name: String) {
+        self.ops.push(Op::CloneTable { source, table, name });
+    }
+
+    /// Removes all the rows that a table has at this commit.
+    pub fn truncate(&mut self, table: TableId) {
+        self.ops.push(Op::Truncate { table, keys: None });
+    }
+
+    /// Makes the changes to the table that they were staged for.
+    pub fn write(&mut self, changes: StagedChanges) {
+        self.ops.push(Op::Write {
+            table: changes.table,
+            outcome: Box::new(Outcome { rows: changes.rows(), ..Outcome::default() }),
+            contents: changes.contents,
+            staged: Some((changes.spec, Arc::new(changes.intent))),
+            keys: None,
+        });
+        self.resources.push(changes.resources);
+    }
+
+    /// Has a table keep the changes of the commits after `after`, with their old rows. This
+    /// replaces the holder's earlier hold. It cannot reach back to changes that are not kept.
+    pub fn hold_table(&mut self, table: TableId, holder: u64, after: u64) {
+        self.ops.push(Op::HoldTable { table, holder, after: Some(after) });
+    }
+
+    /// Ends a hold, if the table and the hold exist.
+    pub fn release_table(&mut self, table: TableId, holder: u64) {
+        self.ops.push(Op::HoldTable { table, holder, after: None });
+    }
+
+    /// Makes a write stream. Its target must exist.
+    pub fn create_stream(&mut self, stream: u64, spec: StreamSpec) {
+        self.ops.push(Op::CreateStream { stream, spec: Arc::new(spec) });
+    }
+
+    /// Makes a call to a stream, as `writer` if it has opened the stream.
+    pub fn call_stream(&mut self, stream: u64, call: StreamCall, writer: Option<u64>) {
+        let position = StreamPosition::default();
+        self.ops.push(Op::CallStream { stream, position, call: Some((call, writer)) });
+    }
+
+    /// Removes a stream, if it exists, with its hidden rows.
+    pub fn drop_stream(&mut self, stream: u64) {
+        self.ops.push(Op::DropStream { stream });
     }
 
     /// Sets a catalog record.

@@ -164,15 +164,18 @@ impl Committer {
             .map(|entry| {
                 // Even a refusal may rest on an earlier commit of the group, so it shares its fate.
                 written.clone()?;
-                Ok(catalog.apply(entry?, &mut effects))
+                let applied = catalog.apply(entry?, &mut effects);
+                applied.map_err(|cause| self.segments.objects.stop_writes(&cause))
             })
             .collect();
         self.publish_tail_bytes(&catalog);
-        let mut changed = (effects.changed.keys()).filter_map(|(topic, _)| catalog.topic(*topic));
         let upkeep_is_due = effects.expiry_moved
             || self.is_snapshot_due(&log)
             || maintenance::are_tails_crowded(catalog.tail_bytes, &self.options)
-            || changed.any(|topic| maintenance::is_due(topic, &self.options));
+            || effects
+                .changed
+                .keys()
+                .any(|(id, _)| maintenance::is_due(&catalog, *id, &self.options));
         drop(catalog);
         drop(log);
 
@@ -193,13 +196,14 @@ impl Committer {
     fn prepare(&self, group: &mut [Request], frame: &mut Frame) -> Vec<Result<CommitEntry>> {
         let now = self.clock.now();
         let catalog = self.catalog.read();
-        let mut validator = Validator::new(&catalog);
+        let write_time = catalog.counters.write_time.max(now);
+        let mut validator = Validator::new(&catalog, write_time);
         let prepare = |Request { commit, .. }: &mut Request| {
             self.segments.objects.check_writable()?;
-            validator.check(&commit.ops)?;
+            validator.check(&mut commit.ops)?;
             let entry = CommitEntry {
                 sequence: catalog.counters.sequence + frame.entries() + 1,
-                write_time: catalog.counters.write_time.max(now),
+                write_time,
                 next_id: self.reserve_ids(&commit.ops),
                 ops: std::mem::take(&mut commit.ops),
             };
@@ -239,9 +243,9 @@ impl Committer {
         let mut log = self.log.lock();
         self.write(|| log.append(frame))?;
         let mut catalog = self.catalog.write();
-        catalog.apply_upkeep(upkeep);
+        let applied = catalog.apply_upkeep(upkeep);
         self.publish_tail_bytes(&catalog);
-        Ok(())
+        applied.map_err(|cause| self.segments.objects.stop_writes(&cause))
     }
 
     /// A large catalog waits for as much log, which keeps snapshots a fixed share of the writing.

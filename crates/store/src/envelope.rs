@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use crate::{Error, Result};
 
 /// The version of the stored formats that this release writes, and the newest that it reads.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
 pub(crate) const HEADER_BYTES: usize = 64;
 const HEADER_CHECKSUM_AT: usize = HEADER_BYTES - 4;
@@ -25,6 +25,7 @@ pub(crate) enum Kind {
     CloseMark,
     Footer,
     Blob,
+    TableFile,
 }
 
 impl Kind {
@@ -35,6 +36,7 @@ impl Kind {
             Self::CloseMark => b"FRSH-END",
             Self::Footer => b"FRSH-SEG",
             Self::Blob => b"FRSH-BLB",
+            Self::TableFile => b"FRSH-TAB",
         }
     }
 }
@@ -72,7 +74,7 @@ pub(crate) fn open(kind: Kind, object: &dyn Display, data: &Bytes) -> Result<Byt
     if crc32fast::hash(&data[..HEADER_CHECKSUM_AT]) != u32_at(data, HEADER_CHECKSUM_AT) {
         return damaged("its header fails its checksum");
     }
-    let found = u32_at(data, 8);
+    let found = version(data);
     if found > FORMAT_VERSION {
         return Err(Error::NewerVersion {
             object: object.to_string(),
@@ -92,6 +94,11 @@ pub(crate) fn open(kind: Kind, object: &dyn Display, data: &Bytes) -> Result<Byt
         return damaged("its content fails its checksum");
     }
     Ok(payload)
+}
+
+/// The format version in a header that has been verified.
+pub(crate) fn version(data: &[u8]) -> u32 {
+    u32_at(data, 8)
 }
 
 /// [`seal`] for a value in postcard encoding.

@@ -2,8 +2,9 @@ use std::fmt::Display;
 use std::ops::Range;
 
 use arrow::error::ArrowError;
+use parquet::errors::ParquetError;
 
-use crate::Owner;
+use crate::{Owner, WriteCode};
 
 /// The result of a call to the store.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -131,6 +132,51 @@ pub enum Error {
         row: u64,
     },
 
+    /// The table was dropped or never made.
+    #[error("table {table} does not exist")]
+    TableNotFound {
+        /// Its name, or `#id` where the name is not known.
+        table: String,
+    },
+
+    /// A table's definition, a change to it, or a write to it is not allowed.
+    #[error("table {table}: {reason}")]
+    InvalidTable {
+        /// Its name.
+        table: String,
+        /// The rule that it breaks.
+        reason: String,
+    },
+
+    /// Rows were inserted with a primary key that is taken.
+    #[error("table {table} already has a row with the key {key}, which the row at index {} repeats", .rows[0])]
+    DuplicateKeys {
+        /// Its name.
+        table: String,
+        /// The rows, counted from 0 over all that the writer was given. There is at least one.
+        rows: Vec<u64>,
+        /// The key of the first of them.
+        key: String,
+    },
+
+    /// Another commit changed what this one was planned on. Plan it again.
+    #[error("{object} was changed by another write meanwhile")]
+    Conflict {
+        /// The table or stream.
+        object: String,
+    },
+
+    /// A write stream refused a call.
+    #[error("{code}: write stream {stream} {reason}")]
+    Stream {
+        /// The kind of refusal.
+        code: WriteCode,
+        /// Its name, or `#id` where the name is not known.
+        stream: String,
+        /// What is wrong.
+        reason: String,
+    },
+
     /// Retention removed rows that the reader asked for.
     #[error(
         "retention removed offsets {} to {} of partition {partition} of topic {topic}",
@@ -175,6 +221,16 @@ impl Error {
         Self::Damaged { object: object.to_string(), reason: reason.to_string() }
     }
 
+    pub(crate) fn no_table(id: crate::TableId) -> Self {
+        Self::TableNotFound { table: format!("#{id}") }
+    }
+
+    /// The refusal of a call to a write stream that is not there.
+    pub fn no_stream(name: impl Display) -> Self {
+        let (code, reason) = (WriteCode::StreamNotFound, "does not exist".to_owned());
+        Self::Stream { code, stream: name.to_string(), reason }
+    }
+
     pub(crate) fn no_topic(id: crate::TopicId) -> Self {
         Self::TopicNotFound { topic: format!("#{id}") }
     }
@@ -182,6 +238,12 @@ impl Error {
 
 impl From<ArrowError> for Error {
     fn from(error: ArrowError) -> Self {
+        Self::Arrow(error.to_string())
+    }
+}
+
+impl From<ParquetError> for Error {
+    fn from(error: ParquetError) -> Self {
         Self::Arrow(error.to_string())
     }
 }

@@ -105,9 +105,7 @@ impl OpenStore {
         drop(running);
         drop(slot);
 
-        let watchers: Vec<_> = (self.committer.catalog.write().topics.values_mut())
-            .filter_map(|state| state.watchers.take())
-            .collect();
+        let watchers = self.committer.catalog.write().take_watchers();
         for watchers in watchers {
             watchers.send_replace(());
         }
@@ -132,8 +130,8 @@ fn recover(storage: &Storage, clock: Arc<dyn Clock>, options: StoreOptions) -> R
     let closed_at: Option<Position> = (objects.get(&Path::from(CLOSE_MARK))?)
         .map(|mark| envelope::open_value(Kind::CloseMark, &CLOSE_MARK, &mark))
         .transpose()?;
-    let (first_file, mut catalog) = match Snapshot::load(objects)? {
-        Some(snapshot) => (snapshot.log_file, snapshot.into_catalog(&segments)),
+    let (first_file, mut catalog) = match Snapshot::load(&segments)? {
+        Some(loaded) => loaded,
         None => (log::FIRST_FILE, Catalog::new(segments.clone())),
     };
     let is_new = || Ok::<_, Error>(objects.list(&Path::default())?.is_empty());

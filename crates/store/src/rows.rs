@@ -5,8 +5,8 @@ use arrow::array::{
     Array, ArrayRef, AsArray, Int64Array, OffsetSizeTrait, RecordBatch, RecordBatchOptions,
     UInt32Array,
 };
-use arrow::compute::{concat, concat_batches, take, take_record_batch};
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::compute::{cast, concat, concat_batches, take, take_record_batch};
+use arrow::datatypes::{DataType, Field, Float32Type, Float64Type, SchemaRef};
 
 use crate::{Result, codec};
 
@@ -80,9 +80,7 @@ impl Rows {
 
     /// The size of the values in `rows`, however much more their buffers hold.
     pub(crate) fn bytes(&self, rows: Range<usize>) -> u64 {
-        let columns = self.batch.columns().iter();
-        let bytes: usize = columns.map(|column| bytes(column, rows.clone())).sum();
-        bytes.max(rows.len()) as u64
+        batch_bytes(&self.batch, rows)
     }
 
     /// How many rows from `start` fit within both limits; at least one.
@@ -103,6 +101,24 @@ impl Rows {
         }
         enough
     }
+}
+
+pub(crate) fn batch_bytes(batch: &RecordBatch, rows: Range<usize>) -> u64 {
+    let bytes: usize = batch.columns().iter().map(|column| bytes(column, rows.clone())).sum();
+    bytes.max(rows.len()) as u64
+}
+
+/// `column` in the very type of `field`, or how they differ. Only the names and metadata of nested
+/// fields may.
+pub(crate) fn conform_column(field: &Field, column: &ArrayRef) -> Result<ArrayRef, String> {
+    let (name, expected, given) = (field.name(), field.data_type(), column.data_type());
+    if given == expected {
+        return Ok(column.clone());
+    }
+    if !given.equals_datatype(expected) {
+        return Err(format!("column {name} is {expected}, not {given}"));
+    }
+    cast(column, expected).map_err(|cause| format!("column {name}: {cause}"))
 }
 
 /// A batch that keeps its row count even with no columns.
@@ -171,4 +187,21 @@ fn view_bytes(views: &[u128]) -> usize {
     const LONGEST_INLINE: usize = 12;
     let lengths = views.iter().map(|&view| view as u32 as usize);
     size_of_val(views) + lengths.filter(|&len| len > LONGEST_INLINE).sum::<usize>()
+}
+
+/// Floats that are equal as keys, made equal as bits.
+pub fn canonical_floats(column: &ArrayRef) -> ArrayRef {
+    match column.data_type() {
+        DataType::Float32 => {
+            Arc::new(column.as_primitive::<Float32Type>().unary::<_, Float32Type>(|value| {
+                if value.is_nan() { f32::NAN } else { value + 0.0 }
+            }))
+        }
+        DataType::Float64 => {
+            Arc::new(column.as_primitive::<Float64Type>().unary::<_, Float64Type>(|value| {
+                if value.is_nan() { f64::NAN } else { value + 0.0 }
+            }))
+        }
+        _ => column.clone(),
+    }
 }

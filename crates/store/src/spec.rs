@@ -23,7 +23,7 @@ const RAW_COLUMN: &str = "Data";
 pub struct TopicSpec {
     /// Unique among topics, ignoring case.
     pub name: String,
-    /// The columns. They cannot be altered.
+    /// The columns. Nullable ones can be added at the end.
     #[serde(with = "codec::stored_schema")]
     pub schema: SchemaRef,
     /// The topic holds bytes, in one non-null `Binary` column named `Data`.
@@ -101,8 +101,12 @@ impl TopicSpec {
     }
 
     pub(crate) fn check_change_to(&self, new: &Self) -> Result<()> {
-        if new.schema != self.schema || new.raw != self.raw {
-            return Err(self.invalid("its columns cannot be changed"));
+        let added = new.schema.fields().strip_prefix(&self.schema.fields()[..]);
+        if !added.is_some_and(|added| added.iter().all(|field| field.is_nullable()))
+            || new.raw != self.raw
+        {
+            return Err(self
+                .invalid("its columns cannot be changed, and one that is added must allow NULL"));
         }
         if new.partitions < self.partitions {
             return Err(self.invalid(format!(
@@ -121,7 +125,7 @@ impl TopicSpec {
     }
 }
 
-/// The form in which topic names are compared.
+/// The form in which names are compared.
 pub(crate) fn folded(name: &str) -> String {
     name.to_lowercase()
 }

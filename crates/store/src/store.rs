@@ -12,8 +12,10 @@ use crate::catalog::Catalog;
 use crate::envelope::{self, Kind};
 use crate::lifecycle::OpenStore;
 use crate::objects::Objects;
+use crate::table::Keys;
 use crate::{
-    Clock, Commit, Error, PendingCommit, Result, Storage, StoreOptions, Topic, TopicId, TopicWriter,
+    Clock, Commit, Error, PendingCommit, Result, Storage, StoreOptions, Stream, Table, TableId,
+    TableSpec, TableWriter, Topic, TopicId, TopicWriter,
 };
 
 const BLOBS: &str = "blobs/";
@@ -24,6 +26,17 @@ const BLOBS: &str = "blobs/";
 #[derive(Clone)]
 pub struct Store {
     inner: Arc<OpenStore>,
+}
+
+/// Topics and tables as of one commit, in the order that they were asked for.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    /// The sequence number of the commit.
+    pub sequence: u64,
+    /// The topics.
+    pub topics: Vec<Arc<Topic>>,
+    /// The tables.
+    pub tables: Vec<Arc<Table>>,
 }
 
 impl Store {
@@ -64,6 +77,20 @@ impl Store {
         let committer = &self.inner.committer;
         let memory = committer.tail_memory.clone();
         TopicWriter::new(topic, memory, committer.options.clone())
+    }
+
+    /// Starts staging changes to `table`, whose keys it reads first if they are not in memory. The
+    /// writer does not hold on to the snapshot.
+    pub fn table_writer(&self, table: &Table) -> Result<TableWriter> {
+        let committer = &self.inner.committer;
+        TableWriter::new(table, committer.tail_memory.clone(), committer.options.clone())
+    }
+
+    /// An empty table under a new id, to stage rows for the commit that creates it.
+    pub fn draft_table(&self, spec: TableSpec) -> Result<Table> {
+        spec.check()?;
+        let segments = self.inner.committer.segments.clone();
+        Ok(Table::create(self.new_id(), Arc::new(spec), Keys::empty(), segments))
     }
 
     /// The sequence number of the newest visible commit, or 0.
@@ -108,24 +135,56 @@ impl Store {
         (self.catalog().topics.values()).map(|state| state.topic.clone()).collect()
     }
 
-    /// The sequence number of the newest visible commit, and `topics` as of it.
-    pub fn snapshot(&self, topics: &[TopicId]) -> Result<(u64, Vec<Arc<Topic>>)> {
+    /// `topics` and `tables` as of the newest visible commit.
+    pub fn snapshot(&self, topics: &[TopicId], tables: &[TableId]) -> Result<Snapshot> {
         self.objects().check_open()?;
         let catalog = self.catalog();
         let topics = (topics.iter())
             .map(|&id| catalog.topic(id).cloned().ok_or_else(|| Error::no_topic(id)))
             .collect::<Result<_>>()?;
-        Ok((catalog.counters.sequence, topics))
+        let tables = (tables.iter())
+            .map(|&id| catalog.table(id).cloned().ok_or_else(|| Error::no_table(id)))
+            .collect::<Result<_>>()?;
+        Ok(Snapshot { sequence: catalog.counters.sequence, topics, tables })
     }
 
-    /// Signals the topic's later appends, alterations and frontier changes.
-    ///
-    /// When the topic is dropped or the store closes, it signals once more and then the channel
-    /// closes. If that has happened already, so has the last signal.
-    pub fn watch(&self, topic: TopicId) -> watch::Receiver<()> {
+    /// The table as it is now.
+    pub fn table(&self, table: TableId) -> Option<Arc<Table>> {
+        self.catalog().table(table).cloned()
+    }
+
+    /// The table with this name, ignoring case.
+    pub fn table_named(&self, name: &str) -> Option<Arc<Table>> {
+        self.catalog().table_named(name).cloned()
+    }
+
+    /// All tables as of one commit, by id.
+    pub fn tables(&self) -> Vec<Arc<Table>> {
+        self.catalog().tables.values().map(|state| state.table.clone()).collect()
+    }
+
+    /// The stream with this name, ignoring case. It may have expired without being removed yet.
+    pub fn stream_named(&self, name: &str) -> Option<Stream> {
+        self.catalog().stream_named(name).cloned()
+    }
+
+    /// The stream as it is now, and the table of its hidden rows if it has one.
+    pub fn stream(&self, stream: u64) -> Option<(Stream, Option<Arc<Table>>)> {
         let catalog = self.catalog();
-        let state = catalog.topics.get(&topic);
-        match state.and_then(|state| state.watchers.as_ref()) {
+        Some((catalog.streams.get(&stream)?.clone(), catalog.table(stream).cloned()))
+    }
+
+    /// All streams as of one commit, by id.
+    pub fn streams(&self) -> Vec<Stream> {
+        self.catalog().streams.values().cloned().collect()
+    }
+
+    /// Signals the later changes to a topic, its frontier included, or to a table.
+    ///
+    /// When it is dropped or the store closes, it signals once more and then the channel
+    /// closes. If that has happened already, so has the last signal.
+    pub fn watch(&self, id: u64) -> watch::Receiver<()> {
+        match self.catalog().watchers(id) {
             Some(watchers) => watchers.subscribe(),
             None => {
                 let (_, mut ended) = watch::channel(());

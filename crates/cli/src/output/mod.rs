@@ -1,6 +1,5 @@
 //! Result rows on stdout.
 
-mod cells;
 mod delimited;
 mod json;
 mod table;
@@ -17,10 +16,10 @@ use futures::StreamExt;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use self::delimited::Delimited;
 use self::json::Json;
 use self::table::Table;
 use crate::error::Error;
+use freshetdb_formats::DelimitedEncoder;
 
 /// The most rows that are turned into text at once, and so still written after an interruption.
 const SLICE_ROWS: usize = 1024;
@@ -67,8 +66,8 @@ impl Printer {
     pub fn start(format: Format, schema: SchemaRef, is_endless: bool) -> Self {
         let layout: Box<dyn Layout> = match format {
             Format::Table => Box::new(Table::new(&schema, is_endless)),
-            Format::Csv => Box::new(Delimited::new(schema, b',')),
-            Format::Tsv => Box::new(Delimited::new(schema, b'\t')),
+            Format::Csv => Box::new(DelimitedEncoder::new(schema, b',')),
+            Format::Tsv => Box::new(DelimitedEncoder::new(schema, b'\t')),
             Format::Json => Box::new(Json::array()),
             Format::Ndjson => Box::new(Json::lines()),
         };

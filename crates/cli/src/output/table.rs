@@ -9,9 +9,9 @@ use freshetdb::datafusion::arrow::array::RecordBatch;
 use freshetdb::datafusion::arrow::datatypes::Schema;
 
 use super::Layout;
-use super::cells::Cells;
 use crate::error::Error;
 use crate::text::{printable, width};
+use freshetdb_formats::Cells;
 
 const HELD_ROWS: usize = 10_000;
 const HELD_BYTES: usize = 8 << 20;

@@ -9,21 +9,25 @@ mod pipelines;
 mod reject;
 mod results;
 mod schedule;
+mod tables;
 mod time;
 mod watermarks;
 
 use std::sync::Arc;
 
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
-use freshetdb_store::{Frontier, Rows, Topic};
+use freshetdb_store::{Frontier, Rows, Snapshot as Inputs, Topic};
 use serde::{Deserialize, Serialize};
 
+pub use self::pipelines::show_row;
 use self::pipelines::{Pipelines, Produced};
 pub use self::reject::{REJECTED_BYTES, Reason, Rejection};
 use self::schedule::Morsel;
+use self::tables::Tables;
 pub use self::time::TimeStatus;
 use crate::checkpoint::OperatorSnapshot;
 use crate::error::{Error, Result, guarded};
+use crate::operators::Cache;
 use crate::operators::aggregate::AggregateState;
 use crate::progress::{MorselRecord, Progress, StepRecord};
 use crate::scheduler::Tasks;
@@ -98,6 +102,9 @@ pub struct Executor {
     environment: Environment,
     progress: Progress,
     states: Vec<AggregateState>,
+    tables: Tables,
+    /// The commit that the last step read.
+    sequence: u64,
     reservation: MemoryReservation,
     /// A clock that relies on its topic's writers, and gets no watermark from them.
     unfed_clock: Option<usize>,
@@ -137,7 +144,17 @@ impl Executor {
         }
         let reservation = MemoryConsumer::new(name).register(&environment.memory);
         progress.clocks.resize_with(flow.clocks.len(), Default::default);
-        let executor = Self { flow, environment, progress, states, reservation, unfed_clock: None };
+        let tables = Tables::try_new(&flow)?;
+        let executor = Self {
+            flow,
+            environment,
+            progress,
+            states,
+            tables,
+            sequence: 0,
+            reservation,
+            unfed_clock: None,
+        };
         executor.reservation.try_resize(executor.state_bytes())?;
         Ok(executor)
     }
@@ -149,7 +166,22 @@ impl Executor {
 
     /// The memory that operators hold.
     pub fn state_bytes(&self) -> usize {
-        self.states.iter().map(AggregateState::bytes).sum()
+        self.states.iter().map(AggregateState::bytes).sum::<usize>() + self.tables.bytes()
+    }
+
+    /// The dataflow.
+    pub fn flow(&self) -> &Dataflow {
+        &self.flow
+    }
+
+    /// No later step looks up a table as of an earlier commit than this.
+    pub fn sequence(&self) -> u64 {
+        self.sequence
+    }
+
+    /// Counts as rejected some output rows that their target has refused.
+    pub fn count_as_rejected(&mut self, rows: u64) {
+        self.progress.counters.reject_output(rows);
     }
 
     /// The state after the last step.
@@ -163,36 +195,52 @@ impl Executor {
         }
     }
 
-    /// Runs one step. `topics` are the query's inputs as of the commit numbered `sequence`.
-    pub fn step(
-        &mut self,
-        sequence: u64,
-        topics: &[Arc<Topic>],
-        now: i64,
-        on_error: OnError,
-    ) -> Result<Step> {
-        guarded(|| self.run_step(sequence, topics, now, on_error))
+    /// Runs one step. `inputs` has the dataflow's topics and tables, in its order.
+    pub fn step(&mut self, inputs: &Inputs, now: i64, on_error: OnError) -> Result<Step> {
+        self.sequence = inputs.sequence;
+        self.with_tables(|executor, tables| {
+            tables.follow(&executor.flow, &inputs.tables)?;
+            executor.run_step(inputs.sequence, &inputs.topics, &tables.caches, now, on_error)
+        })
     }
 
     /// Runs a committed step again, for its effect on state alone.
-    pub fn replay(&mut self, record: StepRecord, topics: &[Arc<Topic>]) -> Result<()> {
+    pub fn replay(&mut self, record: StepRecord, inputs: &Inputs) -> Result<()> {
         if self.flow.is_stateful() {
-            guarded(|| self.run_replay(&record, topics))?;
+            self.with_tables(|executor, tables| {
+                if let Some(commit) = record.tables_at {
+                    tables.follow_at(&executor.flow, &inputs.tables, commit)?;
+                }
+                executor.run_replay(&record, &inputs.topics, &tables.caches)
+            })?;
         }
         self.progress = record.after;
         Ok(())
+    }
+
+    /// Runs `work`, which may change the rest of the executor while it reads the tables.
+    fn with_tables<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self, &mut Tables) -> Result<T>,
+    ) -> Result<T> {
+        let mut tables = std::mem::take(&mut self.tables);
+        let outcome = guarded(|| work(self, &mut tables))?;
+        self.tables = tables;
+        self.reservation.try_resize(self.state_bytes())?;
+        Ok(outcome)
     }
 
     fn run_step(
         &mut self,
         sequence: u64,
         topics: &[Arc<Topic>],
+        caches: &[Cache],
         now: i64,
         on_error: OnError,
     ) -> Result<Step> {
         let (flow, scheduler) = (Arc::clone(&self.flow), Arc::clone(&self.environment.scheduler));
         let tasks = Tasks::new(scheduler.as_ref());
-        let pipelines = self.pipelines(&flow, now, false, on_error == OnError::Suspend);
+        let pipelines = self.pipelines(&flow, caches, now, false, on_error == OnError::Suspend);
         let mut start = self.progress.clone();
         start.fit_to(&flow, topics.iter().map(|topic| topic.spec().partitions as usize));
 
@@ -251,7 +299,12 @@ impl Executor {
         rejected.extend(bad_results);
         let behind = self.is_behind();
         Ok(Step {
-            record: Some(StepRecord { after: self.progress.clone(), now, morsels: records }),
+            record: Some(StepRecord {
+                after: self.progress.clone(),
+                now,
+                morsels: records,
+                tables_at: (!flow.tables.is_empty()).then_some(sequence),
+            }),
             outputs: self.outputs(produced),
             rejected,
             through: if behind { 0 } else { through },
@@ -259,10 +312,15 @@ impl Executor {
         })
     }
 
-    fn run_replay(&mut self, record: &StepRecord, topics: &[Arc<Topic>]) -> Result<()> {
+    fn run_replay(
+        &mut self,
+        record: &StepRecord,
+        topics: &[Arc<Topic>],
+        caches: &[Cache],
+    ) -> Result<()> {
         let (flow, scheduler) = (Arc::clone(&self.flow), Arc::clone(&self.environment.scheduler));
         let tasks = Tasks::new(scheduler.as_ref());
-        let pipelines = self.pipelines(&flow, record.now, true, false);
+        let pipelines = self.pipelines(&flow, caches, record.now, true, false);
         // Partitions added since the step must not take part in it.
         self.progress.fit_to(&flow, record.after.sources.iter().map(|source| source.offsets.len()));
         let morsels = schedule::recorded_morsels(&record.morsels, topics, &self.progress)?;
@@ -279,6 +337,7 @@ impl Executor {
     fn pipelines<'a>(
         &self,
         flow: &'a Dataflow,
+        caches: &'a [Cache],
         now: i64,
         replaying: bool,
         stop_at_bad_row: bool,
@@ -286,6 +345,7 @@ impl Executor {
         flow.step_clock.set(now);
         Pipelines {
             flow,
+            caches,
             routes: self.states.iter().map(AggregateState::routes).collect(),
             replaying,
             stop_at_bad_row,
@@ -353,14 +413,14 @@ impl Executor {
                 rejected.extend(bad);
             }
         }
-        self.reservation.try_resize(self.state_bytes())?;
         Ok((produced, rejected))
     }
 
     fn outputs(&self, produced: Vec<Produced>) -> Vec<SinkOutput> {
         let sinks = &self.flow.sinks;
-        let first_with_target =
-            |sink: usize| sinks.iter().position(|other| *other == sinks[sink]).unwrap_or(sink);
+        let first_with_target = |sink: usize| {
+            sinks.iter().position(|other| other.id() == sinks[sink].id()).unwrap_or(sink)
+        };
         let mut rows = vec![Vec::new(); sinks.len()];
         for (sink, batch) in produced.into_iter().flat_map(|produced| produced.rows) {
             rows[first_with_target(sink)].push(batch);

@@ -8,7 +8,7 @@ use freshetdb_store::Rows;
 
 use super::isolate::{Isolated, isolate};
 use crate::error::guarded;
-use crate::operators::{Lags, LateRow};
+use crate::operators::{Cache, Lags, LateRow};
 use crate::plan::{End, Input, Pipeline, TimeBase};
 use crate::{Chunk, Dataflow, Parcel, Target};
 
@@ -28,6 +28,7 @@ pub(super) struct Produced {
 /// What is the same for all the pipelines of one step.
 pub(super) struct Pipelines<'a> {
     pub flow: &'a Dataflow,
+    pub caches: &'a [Cache],
     /// For each operator, the first key group of each shard.
     pub routes: Vec<Vec<u16>>,
     /// A replay rebuilds state and writes nothing.
@@ -91,7 +92,7 @@ impl Pipelines<'_> {
     ) -> Result<Option<Chunk>> {
         for transform in &pipeline.transforms {
             if chunk.len() > 0 {
-                chunk = transform.apply(chunk, lags, late)?;
+                chunk = transform.apply(chunk, self.caches, lags, late)?;
             }
         }
         if chunk.len() == 0 {
@@ -152,7 +153,7 @@ fn lag_column(chunk: &Chunk, lags: &[&[i64]]) -> Option<Int64Array> {
 }
 
 /// One row as JSON, for messages and `.sys/rejected_rows`.
-pub(super) fn show_row(batch: &RecordBatch, row: usize) -> String {
+pub fn show_row(batch: &RecordBatch, row: usize) -> String {
     match encode_json(&with_distinct_names(&batch.slice(row, 1))) {
         Ok(json) => String::from_utf8_lossy(json.value(0)).into_owned(),
         Err(error) => format!("<{error}>"),

@@ -4,6 +4,7 @@ mod checked_sum;
 mod finite_only;
 mod group_window;
 mod guards;
+mod only_row;
 mod overflow;
 mod step_clock;
 mod stream_table;
@@ -22,9 +23,10 @@ pub use group_window::{
     GROUP_WINDOW, PlanGroupWindows, WINDOW_BOUND, group_window_udf, window_bound_udf,
 };
 pub use guards::{KeepGuards, guard_filters};
+pub use only_row::GatherScalarSubqueries;
 pub use overflow::CheckOverflow;
 pub use step_clock::UseStepClock;
-pub(crate) use step_clock::{StepClock, is_reproducible};
+pub(crate) use step_clock::{StepClock, is_reproducible, read_step_clock};
 pub use stream_table::{StreamTable, stream_tables};
 pub use window_exec::WindowPlanner;
 pub(crate) use window_node::WindowNode;

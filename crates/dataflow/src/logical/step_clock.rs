@@ -31,34 +31,37 @@ impl AnalyzerRule for UseStepClock {
         if stream_tables(&plan)?.is_empty() {
             return Ok(plan);
         }
-        let zone = config.execution.time_zone.as_deref().map(Arc::from);
-        rewrite_expressions(plan, |expr, schema| match &expr {
-            Expr::ScalarFunction(call)
-                if call.func.signature().volatility == Volatility::Stable =>
-            {
-                Ok(Transformed::yes(match call.name() {
-                    "now" | "current_date" | "current_time" => {
-                        let local = DataType::Timestamp(
-                            TimeUnit::Nanosecond,
-                            zone.clone().or(Some("+00:00".into())),
-                        );
-                        cast(cast(StepClock::default().call(), local), expr.get_type(schema)?)
-                    }
-                    _ => {
-                        let signature = Signature::variadic_any(Volatility::Volatile);
-                        let signature = if call.args.is_empty() {
-                            Signature::nullary(Volatility::Volatile)
-                        } else {
-                            signature
-                        };
-                        ScalarUDF::from(Unfolded { inner: Arc::clone(&call.func), signature })
-                            .call(call.args.clone())
-                    }
-                }))
-            }
-            _ => Ok(Transformed::no(expr)),
-        })
+        read_step_clock(plan, config)
     }
+}
+
+/// What [`UseStepClock`] does, to any plan.
+pub(crate) fn read_step_clock(plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
+    let zone = config.execution.time_zone.as_deref().map(Arc::from);
+    rewrite_expressions(plan, |expr, schema| match &expr {
+        Expr::ScalarFunction(call) if call.func.signature().volatility == Volatility::Stable => {
+            Ok(Transformed::yes(match call.name() {
+                "now" | "current_date" | "current_time" => {
+                    let local = DataType::Timestamp(
+                        TimeUnit::Nanosecond,
+                        zone.clone().or(Some("+00:00".into())),
+                    );
+                    cast(cast(StepClock::default().call(), local), expr.get_type(schema)?)
+                }
+                _ => {
+                    let signature = Signature::variadic_any(Volatility::Volatile);
+                    let signature = if call.args.is_empty() {
+                        Signature::nullary(Volatility::Volatile)
+                    } else {
+                        signature
+                    };
+                    ScalarUDF::from(Unfolded { inner: Arc::clone(&call.func), signature })
+                        .call(call.args.clone())
+                }
+            }))
+        }
+        _ => Ok(Transformed::no(expr)),
+    })
 }
 
 /// The time of the running step. Clones share it.

@@ -9,8 +9,10 @@ use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, DFSchemaRef, UnnestOptions, plan_err};
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, Unnest, ident};
+use datafusion::logical_expr::{Expr, LogicalPlan, Unnest, ident};
 
+use super::lookup::LogicalLookup;
+use crate::plan::Input;
 use crate::{TopicRead, Windows};
 
 /// Substitution can double an expression at each level, so its result is capped.
@@ -18,8 +20,14 @@ const MAX_EXPRESSION_NODES: usize = 20_000;
 
 #[derive(Debug, Clone)]
 pub(super) enum Origin {
-    Source { source: usize, reader: usize, read: Arc<TopicRead> },
+    Source {
+        source: usize,
+        reader: usize,
+        read: Arc<TopicRead>,
+    },
     Operator(usize),
+    /// The table's side of a join.
+    Table,
 }
 
 /// Reads that differ only in their watermark give the same rows.
@@ -30,10 +38,11 @@ impl PartialEq for Origin {
 }
 
 impl Origin {
-    pub(super) fn input(&self) -> crate::plan::Input {
+    pub(super) fn input(&self) -> Option<Input> {
         match *self {
-            Self::Source { source, reader, .. } => crate::plan::Input::Source { source, reader },
-            Self::Operator(index) => crate::plan::Input::Operator(index),
+            Self::Source { source, reader, .. } => Some(Input::Source { source, reader }),
+            Self::Operator(index) => Some(Input::Operator(index)),
+            Self::Table => None,
         }
     }
 }
@@ -49,6 +58,7 @@ pub(super) enum Stage {
         /// For each output column, the input column that it repeats, if it is not unnested.
         repeats: Vec<Option<usize>>,
     },
+    Lookup(Box<LogicalLookup>),
     Window {
         time: Expr,
         windows: Windows,
@@ -70,11 +80,12 @@ impl Stage {
         Self::Unnest { lists, structs, options: unnest.options.clone(), repeats }
     }
 
-    pub(super) fn exprs(&self) -> &[Expr] {
+    pub(super) fn exprs(&self) -> Vec<&Expr> {
         match self {
-            Self::Filter(expr) | Self::Window { time: expr, .. } => std::slice::from_ref(expr),
-            Self::Project(exprs) => exprs,
-            Self::Unnest { .. } => &[],
+            Self::Filter(expr) | Self::Window { time: expr, .. } => vec![expr],
+            Self::Project(exprs) => exprs.iter().collect(),
+            Self::Lookup(lookup) => lookup.exprs(),
+            Self::Unnest { .. } => Vec::new(),
         }
     }
 }
@@ -124,6 +135,18 @@ impl Branch {
             .map_or_else(|| plan_err!("cannot resolve {expr} on a stream"), Ok)
     }
 
+    /// The stage of a filter or a projection whose input is this branch's output.
+    pub(super) fn row_by_row(&self, plan: &LogicalPlan) -> Result<Stage> {
+        let adopt = |expr| self.adopt(expr, plan.inputs()[0].schema());
+        match plan {
+            LogicalPlan::Filter(filter) => Ok(Stage::Filter(adopt(&filter.predicate)?)),
+            LogicalPlan::Projection(projection) => {
+                Ok(Stage::Project(projection.expr.iter().map(adopt).collect::<Result<_>>()?))
+            }
+            other => plan_err!("{} does not work row by row", other.display()),
+        }
+    }
+
     /// Rewrites an expression over the output of stage `index` as one over its input. `None` if it
     /// uses a column that the stage makes up.
     pub(super) fn before(&self, index: usize, expr: Expr) -> Result<Option<Expr>> {
@@ -134,7 +157,7 @@ impl Branch {
             Stage::Unnest { repeats, .. } => {
                 substitute(expr, output, |index| Some(column(input, repeats[index]?)))
             }
-            Stage::Window { .. } => substitute(expr, output, |index| {
+            Stage::Window { .. } | Stage::Lookup(_) => substitute(expr, output, |index| {
                 (index < input.fields().len()).then(|| column(input, index))
             }),
         }
@@ -184,7 +207,7 @@ pub(super) fn show(expr: &Expr) -> String {
 }
 
 /// Replaces each column of `schema` in `expr`. `None` if one has no replacement.
-fn substitute(
+pub(super) fn substitute(
     expr: Expr,
     schema: &DFSchema,
     replacement: impl Fn(usize) -> Option<Expr>,

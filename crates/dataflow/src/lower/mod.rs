@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod branch;
+mod lookup;
 mod physical;
 mod time;
 
@@ -31,14 +32,18 @@ pub struct Output {
     pub target: Target,
 }
 
+/// Tells which stored table a scan reads, if any. Its provider must have the stored columns.
+pub type TableOf = fn(&TableScan) -> Option<freshetdb_store::TableId>;
+
 /// Builds the dataflow that computes `outputs`. `reads` lists the streams of the plans as they were
 /// before optimizing, so that which topics a query follows does not depend on the optimizer.
 pub fn lower(
     state: &SessionState,
     reads: &[StreamTable],
     outputs: Vec<Output>,
+    table_of: TableOf,
 ) -> Result<Dataflow> {
-    let mut lowering = Lowering::new(state);
+    let mut lowering = Lowering { table_of, ..Lowering::new(state) };
     for table in reads {
         lowering.origin_of(&table.read);
     }
@@ -55,6 +60,7 @@ pub fn check_watermark(state: &SessionState, read: &TopicRead) -> Result<()> {
 
 struct Lowering<'a> {
     state: &'a SessionState,
+    table_of: TableOf,
     sources: Vec<LogicalSource>,
     clocks: Vec<LogicalClock>,
     aggregations: Vec<LogicalAggregation>,
@@ -77,6 +83,7 @@ impl<'a> Lowering<'a> {
     fn new(state: &'a SessionState) -> Self {
         Self {
             state,
+            table_of: |_| None,
             sources: Vec::new(),
             clocks: Vec::new(),
             aggregations: Vec::new(),
@@ -124,16 +131,10 @@ impl<'a> Lowering<'a> {
                 let inputs = union.inputs.iter().map(|input| self.branches(input));
                 Ok(inputs.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
             }
-            LogicalPlan::Filter(filter) => self.extend(plan, &filter.input, |branch| {
-                Ok(Stage::Filter(branch.adopt(&filter.predicate, filter.input.schema())?))
-            }),
-            LogicalPlan::Projection(projection) => self.extend(plan, &projection.input, |branch| {
-                let exprs = projection
-                    .expr
-                    .iter()
-                    .map(|expr| branch.adopt(expr, projection.input.schema()));
-                Ok(Stage::Project(exprs.collect::<Result<_>>()?))
-            }),
+            LogicalPlan::Filter(_) | LogicalPlan::Projection(_) => {
+                self.extend(plan, plan.inputs()[0], |branch| branch.row_by_row(plan))
+            }
+            LogicalPlan::Join(join) => self.join(join),
             LogicalPlan::Unnest(unnest) => {
                 self.extend(plan, &unnest.input, |_| Ok(Stage::unnest(unnest)))
             }
@@ -173,8 +174,8 @@ impl<'a> Lowering<'a> {
     fn scan(&mut self, scan: &TableScan) -> Result<Branch> {
         let Some(StreamTable { read, .. }) = StreamTable::of(scan) else {
             return plan_err!(
-                "`{}` is not a stream: every input of a stream must be a topic, and in a SELECT \
-                 must be read WITH (STREAMING = TRUE)",
+                "`{}` is not a stream: every input of a stream must be a topic, or a table that is \
+                 joined to one, and in a SELECT a topic must be read WITH (STREAMING = TRUE)",
                 scan.table_name.table()
             );
         };
@@ -207,7 +208,7 @@ fn intern<T>(items: &mut Vec<T>, item: T, same: impl Fn(&T, &T) -> bool) -> usiz
 fn refuse_subquery(expr: &Expr) -> Result<TreeNodeRecursion> {
     match expr {
         Expr::ScalarSubquery(_) | Expr::Exists(_) | Expr::InSubquery(_) => {
-            plan_err!("a subquery in an expression cannot run on a stream")
+            plan_err!("a subquery in an expression cannot run on a stream; JOIN the table instead")
         }
         _ => Ok(TreeNodeRecursion::Continue),
     }
@@ -216,13 +217,15 @@ fn refuse_subquery(expr: &Expr) -> Result<TreeNodeRecursion> {
 fn refusal(plan: &LogicalPlan) -> String {
     match plan {
         LogicalPlan::Sort(_) => {
-            "ORDER BY cannot run on a stream, which never ends; sort when you read the result".into()
+            "ORDER BY cannot run on a stream, which never ends; sort when you read the result"
+                .into()
         }
-        LogicalPlan::Limit(_) => "LIMIT and OFFSET cannot run in a streaming query, which never ends".into(),
-        LogicalPlan::Join(_) => {
-            "JOIN is not supported on a stream, nor are subqueries, INTERSECT and EXCEPT, which become joins".into()
+        LogicalPlan::Limit(_) => {
+            "LIMIT and OFFSET cannot run in a streaming query, which never ends".into()
         }
-        LogicalPlan::Window(_) => "OVER (...) is not supported on a stream; use GROUP BY with TUMBLE or HOP".into(),
+        LogicalPlan::Window(_) => {
+            "OVER (...) is not supported on a stream; use GROUP BY with TUMBLE or HOP".into()
+        }
         LogicalPlan::Values(_) | LogicalPlan::EmptyRelation(_) => {
             "VALUES, or a SELECT without FROM, cannot be part of a stream".into()
         }

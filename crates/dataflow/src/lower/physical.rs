@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, StringArray};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{DFSchema, DFSchemaRef, internal_err, plan_err};
 use datafusion::error::Result;
 use datafusion::execution::context::ExecutionProps;
@@ -11,15 +12,18 @@ use datafusion::logical_expr::{Expr, ExprSchemable};
 use datafusion::physical_expr::aggregate::LoweredAggregateBuilder;
 use datafusion::physical_expr::{PhysicalExprRef, create_physical_expr};
 
-use super::Lowering;
 use super::aggregate::{Feed, LogicalAggregation};
 use super::branch::{Branch, Origin, Stage, positional_schema, show};
+use super::lookup::{LogicalLookup, TableRows};
+use super::{Lowering, intern};
 use crate::arrays::nullable;
 use crate::error::external;
 use crate::logical::StepClock;
 use crate::operators::aggregate::{Arguments, Function};
-use crate::operators::{Aggregation, AssignWindows, PartialAggregate, Transform, Unnest};
-use crate::plan::{End, EventClock, Pipeline, Source, TimeBase};
+use crate::operators::{
+    Aggregation, AssignWindows, Lookup, LookupJoin, LookupRows, PartialAggregate, Transform, Unnest,
+};
+use crate::plan::{End, EventClock, Input, Pipeline, Source, TableInput, TimeBase};
 use crate::{Dataflow, OperatorId, Reader};
 
 /// The most windows that one row may be copied into. Aggregates over panes copy nothing.
@@ -30,6 +34,8 @@ struct Compiler<'a> {
     step_clock: StepClock,
     /// The columns that each reader of each source decodes.
     decoded: Vec<Vec<DFSchemaRef>>,
+    lookups: Vec<Lookup>,
+    tables: Vec<TableInput>,
 }
 
 impl Lowering<'_> {
@@ -38,6 +44,8 @@ impl Lowering<'_> {
             props: self.state.execution_props(),
             step_clock: StepClock::default(),
             decoded: Vec::new(),
+            lookups: Vec::new(),
+            tables: Vec::new(),
         };
         let mut sources = Vec::new();
         for source in &self.sources {
@@ -110,6 +118,8 @@ impl Lowering<'_> {
             pipelines,
             operators,
             sinks,
+            lookups: compiler.lookups,
+            tables: compiler.tables,
             step_clock: compiler.step_clock,
         })
     }
@@ -155,10 +165,13 @@ impl Lowering<'_> {
             keys.collect::<Vec<_>>().join(", "),
             calls.join(", ")
         );
-        let inputs = logical.feeds.iter().map(|feed| match feed.branch.origin {
-            Origin::Source { source, .. } => self.sources[source].topic,
-            Origin::Operator(index) => earlier[index].id.0,
-        });
+        let inputs =
+            logical.feeds.iter().filter_map(|feed| feed.branch.origin.input()).map(|input| {
+                match input {
+                    Input::Source { source, .. } => self.sources[source].topic,
+                    Input::Operator(index) => earlier[index].id.0,
+                }
+            });
         let description: ArrayRef = Arc::new(StringArray::from(vec![format!(
             "{label} from {:?}",
             inputs.collect::<Vec<_>>()
@@ -186,15 +199,29 @@ impl Compiler<'_> {
         exprs.iter().map(|expr| self.expr(expr, schema)).collect()
     }
 
-    fn pipeline(&self, branch: &Branch, end: End) -> Result<Pipeline> {
+    fn pipeline(&mut self, branch: &Branch, end: End) -> Result<Pipeline> {
+        let Some(input) = branch.origin.input() else {
+            return internal_err!("a pipeline cannot start at a table");
+        };
+        let (transforms, labels, copies) =
+            self.transforms(branch, matches!(end, End::Operator { .. }))?;
+        Ok(Pipeline { input, transforms, labels, copies, end })
+    }
+
+    /// Also returns their labels, and the most windows that they copy a row into.
+    fn transforms(
+        &mut self,
+        branch: &Branch,
+        feeds_state: bool,
+    ) -> Result<(Vec<Transform>, Vec<String>, u64)> {
         let (mut transforms, mut labels, mut copies) = (Vec::new(), Vec::new(), 1);
         for (index, stage) in branch.stages.iter().enumerate() {
-            let input = match branch.origin {
+            let input = &Arc::clone(match branch.origin {
                 Origin::Source { source, reader, .. } if index == 0 => {
                     &self.decoded[source][reader]
                 }
                 _ => &branch.schemas[index],
-            };
+            });
             let schema = nullable(branch.schemas[index + 1].as_arrow());
             transforms.push(match stage {
                 Stage::Filter(predicate) => {
@@ -211,6 +238,10 @@ impl Compiler<'_> {
                     labels.push("Unnest".to_owned());
                     Transform::Unnest(Unnest { lists: lists.clone(), structs: structs.clone(), options: options.clone(), schema })
                 }
+                Stage::Lookup(lookup) => {
+                    labels.push(lookup.label());
+                    Transform::Join(self.join(lookup, input, schema, feeds_state)?)
+                }
                 &Stage::Window { ref time, windows, panes, clock, .. } => {
                     copies *= if panes { 1 } else { windows.overlap() };
                     if copies > MAX_COPIES {
@@ -225,12 +256,48 @@ impl Compiler<'_> {
                 }
             });
         }
-        Ok(Pipeline {
-            input: branch.origin.input(),
-            transforms,
-            labels,
-            copies: copies as u64,
-            end,
+        Ok((transforms, labels, copies as u64))
+    }
+
+    fn join(
+        &mut self,
+        logical: &LogicalLookup,
+        input: &DFSchema,
+        schema: SchemaRef,
+        feeds_state: bool,
+    ) -> Result<LookupJoin> {
+        let rows = match &logical.rows {
+            TableRows::Constant(rows) => LookupRows::Constant(rows.clone()),
+            TableRows::Stored { table, columns, .. } => {
+                let index =
+                    intern(&mut self.tables, TableInput { table: *table, feeds_state }, |a, b| {
+                        a.table == b.table
+                    });
+                self.tables[index].feeds_state |= feeds_state;
+                LookupRows::Table(index, columns.clone())
+            }
+        };
+        let (mut transforms, ..) = self.transforms(&logical.side, feeds_state)?;
+        let unsettled = transforms.split_off(logical.settled);
+        let (ours, theirs): (Vec<_>, Vec<_>) = logical.keys.iter().cloned().unzip();
+        let cached = &logical.side.schemas[logical.settled];
+        let keys = self.exprs(&theirs, cached)?;
+        let key_types =
+            keys.iter().map(|key| key.data_type(cached.as_arrow())).collect::<Result<_>>()?;
+        self.lookups.push(Lookup { rows, transforms, keys, key_types });
+        Ok(LookupJoin {
+            lookup: self.lookups.len() - 1,
+            kind: logical.kind,
+            keys: self.exprs(&ours, input)?,
+            nulls_match: logical.nulls_match,
+            transforms: unsettled,
+            filter: logical
+                .filter
+                .as_ref()
+                .map(|filter| self.expr(filter, &logical.pair_schema))
+                .transpose()?,
+            pair_schema: Arc::clone(logical.pair_schema.inner()),
+            schema,
         })
     }
 

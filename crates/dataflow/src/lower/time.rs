@@ -53,6 +53,7 @@ impl Lowering<'_> {
             let Some(previous) = stage.checked_sub(1) else {
                 return Ok(match branch.origin {
                     Origin::Source { .. } => Some((Root::Source(expr), shift)),
+                    Origin::Table => None,
                     Origin::Operator(operator) => index
                         .and_then(|index| *self.aggregations[operator].bounds.get(index)?)
                         .and_then(|bound| {
@@ -91,7 +92,7 @@ impl Lowering<'_> {
                  FROM `{}` WITH (WATERMARK = t - INTERVAL '5' SECOND)",
                 read.name
             ),
-            Origin::Operator(_) => plan_err!(
+            Origin::Operator(_) | Origin::Table => plan_err!(
                 "the window's time, {time}, has no watermark: after a window, only its bounds have one, such as window_time"
             ),
         }

@@ -2,6 +2,7 @@
 
 pub(crate) mod aggregate;
 mod assign;
+mod lookup;
 mod sink;
 mod unnest;
 
@@ -12,7 +13,8 @@ use datafusion::physical_expr::PhysicalExprRef;
 
 pub(crate) use aggregate::{Aggregation, PartialAggregate};
 pub(crate) use assign::{AssignWindows, Lags, LateRow};
-pub use sink::Target;
+pub(crate) use lookup::{Cache, JoinKind, Lookup, LookupJoin, LookupRows};
+pub use sink::{RowEncoder, Target};
 pub(crate) use unnest::Unnest;
 
 use crate::Chunk;
@@ -24,6 +26,7 @@ pub(crate) enum Transform {
     Filter(PhysicalExprRef),
     Project(Vec<PhysicalExprRef>, SchemaRef),
     Unnest(Unnest),
+    Join(LookupJoin),
     AssignWindows(AssignWindows),
 }
 
@@ -31,6 +34,7 @@ impl Transform {
     pub(crate) fn apply(
         &self,
         chunk: Chunk,
+        caches: &[Cache],
         lags: &Lags,
         late: &mut Vec<LateRow>,
     ) -> Result<Chunk> {
@@ -44,7 +48,15 @@ impl Transform {
                 Ok(chunk.with_batch(batch))
             }
             Self::Unnest(unnest) => unnest.apply(chunk),
+            Self::Join(join) => join.apply(chunk, &caches[join.lookup]),
             Self::AssignWindows(assign) => assign.apply(chunk, lags, late),
         }
     }
+}
+
+/// Takes `chunk` through filters and projections.
+pub(crate) fn apply_all(transforms: &[Transform], chunk: Chunk) -> Result<Chunk> {
+    transforms
+        .iter()
+        .try_fold(chunk, |chunk, transform| transform.apply(chunk, &[], &[], &mut Vec::new()))
 }

@@ -1,43 +1,60 @@
-//! The names in a database. Topics, views and registered tables share one namespace, in which case
+//! The names in a database. Topics, tables and views share one namespace, in which case
 //! does not matter.
 
 mod record;
 mod schema;
 mod show;
+mod snapshots;
 mod view;
 
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
 use freshetdb_sql::{Name, ObjectKind};
-use freshetdb_store::{Commit, Topic};
+use freshetdb_store::{Commit, Table, Topic};
 
 pub(crate) use record::{decode, encode};
 pub(crate) use schema::CatalogSchema;
 pub(crate) use show::{describe, quote, quote_text, show_create, show_objects};
+pub(crate) use snapshots::Snapshots;
 pub(crate) use view::{View, create_view};
 
 use crate::engine::Engine;
-use crate::{Error, Result, sys};
+use crate::{Error, Result, Session, sys, write_stream};
 
 /// The catalog and schema that `information_schema` shows everything in.
 pub(crate) const CATALOG: &str = "freshet";
 pub(crate) const SCHEMA: &str = "public";
 
+/// What a write names.
+pub(crate) const WRITABLE: &str = "table or topic";
+
 /// Something that `FROM` can name.
 pub(crate) enum Object {
     Topic(Arc<Topic>),
     View(View),
-    Table(Arc<dyn TableProvider>),
+    Table(Arc<Table>),
+    /// A table of the system or of the embedding program.
+    Provider(Arc<dyn TableProvider>),
 }
 
 impl Object {
-    pub(crate) fn kind(&self) -> &'static str {
+    pub(crate) fn description(&self) -> &'static str {
         match self {
             Self::Topic(_) => "topic",
             Self::View(_) => "view",
             Self::Table(_) => "table",
+            Self::Provider(_) => "read-only source",
         }
+    }
+
+    fn is(&self, kind: ObjectKind) -> bool {
+        matches!(
+            (self, kind),
+            (Self::Topic(_), ObjectKind::Topic)
+                | (Self::View(_), ObjectKind::View)
+                | (Self::Table(_), ObjectKind::Table)
+        )
     }
 }
 
@@ -48,26 +65,54 @@ fn is_reserved(name: &str) -> bool {
 
 pub(crate) fn lookup(engine: &Arc<Engine>, name: &str) -> Result<Option<Object>> {
     if is_reserved(name) {
-        return Ok(sys::table(engine, name)?.map(Object::Table));
+        return Ok(sys::table(engine, name)?.map(Object::Provider));
     }
     if let Some(topic) = engine.store.topic_named(name) {
         return Ok(Some(Object::Topic(topic)));
     }
+    if let Some(table) = engine.store.table_named(name) {
+        return Ok(Some(Object::Table(table)));
+    }
     if let Some(view) = View::named(engine, name)? {
         return Ok(Some(Object::View(view)));
     }
-    let table = engine.tables.iter().find(|(known, _)| known.to_lowercase() == name.to_lowercase());
-    Ok(table.map(|(_, table)| Object::Table(Arc::clone(table))))
+    let table =
+        engine.providers.iter().find(|(known, _)| known.to_lowercase() == name.to_lowercase());
+    Ok(table.map(|(_, table)| Object::Provider(Arc::clone(table))))
+}
+
+/// The object of this name, which must be of `kind`.
+pub(crate) fn find(engine: &Arc<Engine>, kind: ObjectKind, name: &Name) -> Result<Object> {
+    match lookup(engine, &name.text)? {
+        Some(found) if found.is(kind) => Ok(found),
+        Some(other) => Err(Error::sql(
+            format!("`{name}` is a {}, not a {kind}", other.description()),
+            name.span,
+        )),
+        None => Err(Error::not_found(kind, name)),
+    }
 }
 
 pub(crate) fn topic(engine: &Arc<Engine>, name: &Name) -> Result<Arc<Topic>> {
-    match lookup(engine, &name.text)? {
-        Some(Object::Topic(topic)) => Ok(topic),
-        Some(other) => {
-            Err(Error::sql(format!("`{name}` is a {}, not a topic", other.kind()), name.span))
-        }
-        None => Err(Error::not_found(ObjectKind::Topic, name)),
+    match find(engine, ObjectKind::Topic, name)? {
+        Object::Topic(topic) => Ok(topic),
+        _ => Err(Error::not_found(ObjectKind::Topic, name)),
     }
+}
+
+pub(crate) fn table(engine: &Arc<Engine>, name: &Name) -> Result<Arc<Table>> {
+    match find(engine, ObjectKind::Table, name)? {
+        Object::Table(table) => Ok(table),
+        _ => Err(Error::not_found(ObjectKind::Table, name)),
+    }
+}
+
+/// The users' tables.
+pub(crate) fn tables(engine: &Engine) -> Vec<Arc<Table>> {
+    let mut tables = engine.store.tables();
+    tables.retain(|table| !is_reserved(&table.spec().name));
+    tables.sort_by(|a, b| a.spec().name.cmp(&b.spec().name));
+    tables
 }
 
 /// The users' topics.
@@ -84,7 +129,8 @@ fn objects(engine: &Engine) -> Result<Vec<(String, &'static str)>> {
     let views = View::all(engine)?.into_iter().map(|view| (view.name, "view"));
     Ok(topics
         .chain(views)
-        .chain(engine.tables.iter().map(|(name, _)| (name.clone(), "table")))
+        .chain(tables(engine).iter().map(|table| (table.spec().name.clone(), "table")))
+        .chain(engine.providers.iter().map(|(name, _)| (name.clone(), "table")))
         .collect())
 }
 
@@ -105,15 +151,16 @@ pub(crate) fn claim(
     check_not_reserved(name)?;
     match lookup(engine, &name.text)? {
         None => Ok(true),
-        Some(found) if if_not_exists && found.kind() == kind.to_string() => Ok(false),
-        Some(found) => {
-            Err(Error::AlreadyExists { kind: found.kind().to_owned(), name: name.text.clone() })
-        }
+        Some(found) if if_not_exists && found.is(kind) => Ok(false),
+        Some(found) => Err(Error::AlreadyExists {
+            kind: found.description().to_owned(),
+            name: name.text.clone(),
+        }),
     }
 }
 
 /// Refuses to let `name` change while a query or a view needs it.
-fn check_unused(engine: &Engine, name: &Name) -> Result<()> {
+pub(crate) fn check_unused(engine: &Engine, name: &Name) -> Result<()> {
     let key = name.text.to_lowercase();
     let queries = engine.queries.all().into_iter().map(|query| query.record());
     let queries = queries
@@ -129,27 +176,49 @@ fn check_unused(engine: &Engine, name: &Name) -> Result<()> {
     }
 }
 
-/// `DROP TOPIC` and `DROP VIEW`.
+/// `DROP` of a topic, table or view. Returns the statement's tag.
 pub(crate) async fn remove(
-    engine: &Arc<Engine>,
+    session: &Session,
     kind: ObjectKind,
     name: &Name,
     if_exists: bool,
-) -> Result<()> {
-    let mut commit = Commit::default();
-    match (lookup(engine, &name.text)?, kind) {
-        (Some(Object::Topic(topic)), ObjectKind::Topic) => commit.drop_topic(topic.id()),
-        (Some(Object::View(view)), ObjectKind::View) => commit.delete(View::key(&view.name)),
-        (Some(other), _) => {
-            return Err(Error::sql(
-                format!("`{name}` is a {}, not a {kind}", other.kind()),
-                name.span,
-            ));
+) -> Result<&'static str> {
+    let (engine, mut commit) = (&session.engine, Commit::default());
+    match find(engine, kind, name).and_then(|object| check_unused(engine, name).map(|()| object)) {
+        Err(Error::NotFound { .. }) if if_exists => {}
+        Err(error) => return Err(error),
+        Ok(Object::Topic(topic)) => {
+            commit_drop(session, topic.id(), commit, Commit::drop_topic).await?
         }
-        (None, _) if if_exists => return Ok(()),
-        (None, _) => return Err(Error::not_found(kind, name)),
-    };
-    check_unused(engine, name)?;
+        Ok(Object::Table(table)) => {
+            commit_drop(session, table.id(), commit, Commit::drop_table).await?
+        }
+        Ok(_) => {
+            commit.delete(View::key(&name.text));
+            engine.store.commit(commit).await?;
+        }
+    }
+    Ok(match kind {
+        ObjectKind::Topic => "DROP TOPIC",
+        ObjectKind::Table => "DROP TABLE",
+        _ => "DROP VIEW",
+    })
+}
+
+/// Ends `commit` with the removal of a topic or table, which takes its write streams along.
+pub(crate) async fn commit_drop(
+    session: &Session,
+    id: u64,
+    mut commit: Commit,
+    remove: fn(&mut Commit, u64),
+) -> Result<()> {
+    let engine = &session.engine;
+    let streams = write_stream::all(engine);
+    remove(&mut commit, id);
     engine.store.commit(commit).await?;
+    engine.tables.forget(id);
+    for stream in streams.iter().filter(|stream| stream.spec.target == id) {
+        write_stream::report_hidden_rows(session, stream);
+    }
     Ok(())
 }

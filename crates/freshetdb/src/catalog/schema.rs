@@ -10,6 +10,7 @@ use freshetdb_dataflow::Decoding;
 use super::{Object, lookup, objects};
 use crate::engine::{Engine, upgrade};
 use crate::planner::Planner;
+use crate::table::StoredTable;
 use crate::topic::TopicTable;
 use crate::{Result, sys};
 
@@ -27,7 +28,10 @@ fn provider(engine: &Arc<Engine>, object: Object) -> Result<Arc<dyn TableProvide
             Planner::finite(engine, &engine.state).view(&view)?,
             Some(view.text),
         )),
-        Object::Table(table) => table,
+        Object::Table(table) => {
+            Arc::new(StoredTable::new(engine, engine.tables.layout(engine, &table)?, true))
+        }
+        Object::Provider(provider) => provider,
     })
 }
 

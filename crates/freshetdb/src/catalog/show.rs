@@ -9,7 +9,8 @@ use super::{Object, lookup, objects};
 use crate::engine::Engine;
 use crate::planner::Planner;
 use crate::sys::Columns;
-use crate::{Error, Result, topic};
+use crate::table::Definition;
+use crate::{Error, Result, topic, write_stream};
 
 /// A name as SQL.
 pub(crate) fn quote(name: &str) -> String {
@@ -49,6 +50,12 @@ pub(crate) fn show_objects(engine: &Engine, kind: Option<ObjectKind>) -> Result<
             .text("status", |query| query.live().status.to_string())
             .finish();
     }
+    if kind == Some(ObjectKind::WriteStream) {
+        return Columns::of(&write_stream::all(engine))
+            .text("name", |stream| stream.spec.name.clone())
+            .text("state", |stream| stream.position.state.to_string())
+            .finish();
+    }
     let mut objects = objects(engine)?;
     objects.retain(|(_, found)| kind.is_none_or(|kind| kind.to_string() == *found));
     objects.sort();
@@ -71,12 +78,13 @@ pub(crate) fn show_create(engine: &Arc<Engine>, name: &Name) -> Result<RecordBat
             };
             Some(format!("CREATE VIEW {}{columns} AS {}", quote(&view.name), view.text))
         }
-        Some(Object::Table(_)) | None => None,
+        Some(Object::Table(table)) => Some(Definition::of(table.spec())?.statement(table.spec())),
+        Some(Object::Provider(_)) | None => None,
     };
     let query = engine.queries.named(&name.text).map(|query| query.record().definition());
     let statements: Vec<_> = object.into_iter().chain(query).collect();
     if statements.is_empty() {
-        return Err(Error::not_found("topic, view or streaming query", name));
+        return Err(Error::not_found("topic, table, view or streaming query", name));
     }
     Columns::of(&statements).text("statement", String::clone).finish()
 }

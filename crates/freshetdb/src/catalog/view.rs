@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{check_unused, claim, decode, encode};
 use crate::engine::Engine;
-use crate::planner::Planner;
+use crate::planner::{Planner, Widths};
 use crate::settings::Settings;
 use crate::{Error, Result, Session};
 
@@ -22,8 +22,10 @@ pub(crate) struct View {
     /// Names for the query's columns, if the view gives any.
     pub columns: Vec<String>,
     pub settings: Settings,
-    /// Every topic and view under it, in lower case.
+    /// Every topic, table and view under it, in lower case.
     pub uses: BTreeSet<String>,
+    #[serde(default)]
+    pub widths: Widths,
 }
 
 impl View {
@@ -68,6 +70,7 @@ pub(crate) async fn create_view(
         columns,
         settings: Settings::of(engine, &state),
         uses: planner.uses,
+        widths: planner.widths,
     };
     let mut commit = Commit::default();
     commit.put(View::key(&view.name), encode(&view)?);

@@ -2,17 +2,19 @@
 
 use datafusion::common::TableReference;
 use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::LogicalPlanBuilder;
 use freshetdb_dataflow::METADATA_COLUMNS;
 use freshetdb_sql::sqlparser::ast::{
     self, Ident, ObjectName, Spanned, TableAlias, TableFactor, Value, VisitMut,
 };
 use freshetdb_sql::{Name, Options, read_index};
 
+use super::read::Shown;
 use super::relations::Relation;
 use super::walk::{Walker, walk, walk_exprs};
 use super::{Defined, Planner, ready};
 use crate::catalog::{self, CATALOG, Object, SCHEMA};
+use crate::table::PARTITION_COLUMNS;
 use crate::{Error, Result, sys};
 
 /// The most terms that `$names` may add to one statement.
@@ -67,21 +69,22 @@ impl Planner<'_> {
         Ok(binder.relations)
     }
 
-    /// The plan of a table, and whether it shows metadata columns.
+    /// The plan of a table. `metadata` has the metadata columns that the query names.
     fn relation(
         &mut self,
         parts: &[Ident],
         options: Option<Options>,
-        metadata: &[usize],
-    ) -> Result<(LogicalPlan, bool)> {
+        metadata: &[&'static str],
+    ) -> Result<Shown> {
         let span = crate::Span::union_iter(parts.iter().map(|part| part.span));
         let lower: Vec<_> = parts.iter().map(|part| part.value.to_lowercase()).collect();
         let scan = |name: &str, table| {
             LogicalPlanBuilder::scan(TableReference::bare(name), provider_as_source(table), None)?
                 .build()
         };
-        let missing =
-            |text: &str| Error::not_found("topic or view", &Name { text: text.to_owned(), span });
+        let missing = |text: &str| {
+            Error::not_found("table, topic or view", &Name { text: text.to_owned(), span })
+        };
         let plan = match &lower.iter().map(String::as_str).collect::<Vec<_>>()[..] {
             ["information_schema", table] | [CATALOG, "information_schema", table] => {
                 let schema = self
@@ -109,22 +112,35 @@ impl Planner<'_> {
                     .ok_or_else(|| missing(&name.text))?
                 {
                     Object::Topic(topic) => {
-                        return Ok((
-                            self.read(&topic, options.unwrap_or_default(), metadata)?,
-                            !metadata.is_empty(),
+                        return self.read(&topic, options.unwrap_or_default(), metadata);
+                    }
+                    Object::Table(_)
+                        if options.as_ref().is_some_and(|options| {
+                            options.iter().any(|setting| setting.key == "streaming")
+                        }) =>
+                    {
+                        return Err(Error::sql(
+                            "following a table's changes is not supported; a stream can JOIN it",
+                            span,
                         ));
                     }
+                    Object::Table(table) if options.is_none() => {
+                        let is_changed =
+                            self.changed_table.take_if(|changed| *changed == span).is_some();
+                        return self.read_table(&table, metadata, is_changed);
+                    }
+                    Object::Table(_) => return Err(no_options(span)),
                     Object::View(view) => self
                         .view(&view)
                         .map_err(|error| error.within(format!("view `{}`", view.name), span))?,
-                    Object::Table(table) => scan(&name.text, table)?,
+                    Object::Provider(table) => scan(&name.text, table)?,
                 }
             }
             _ => return Err(missing(&lower.join("."))),
         };
         match options {
             Some(_) => Err(no_options(span)),
-            None => Ok((plan, false)),
+            None => Ok((plan, Vec::new())),
         }
     }
 }
@@ -133,29 +149,28 @@ fn no_options(span: crate::Span) -> Error {
     Error::sql("only a topic takes WITH (...); put the options where the topic is read", span)
 }
 
-/// The indexes in [`METADATA_COLUMNS`] of those that the query names.
-fn mentioned_metadata(query: &mut ast::Query) -> Result<Vec<usize>> {
-    let mut mentioned = [false; METADATA_COLUMNS.len()];
+/// The metadata columns of topics and tables that the query names.
+fn mentioned_metadata(query: &mut ast::Query) -> Result<Vec<&'static str>> {
+    let mut mentioned = Vec::new();
     walk_exprs(query, |expr| {
         let name = match expr {
             ast::Expr::Identifier(name) => Some(&*name),
             ast::Expr::CompoundIdentifier(parts) => parts.last(),
             _ => None,
         };
-        if let Some(index) = name.and_then(|name| {
-            METADATA_COLUMNS.iter().position(|column| column.eq_ignore_ascii_case(&name.value))
-        }) {
-            mentioned[index] = true;
-        }
+        let mut known = METADATA_COLUMNS.into_iter().chain(PARTITION_COLUMNS);
+        let found =
+            name.and_then(|name| known.find(|column| column.eq_ignore_ascii_case(&name.value)));
+        mentioned.extend(found.filter(|name| !mentioned.contains(name)));
         Ok(())
     })?;
-    Ok((0..mentioned.len()).filter(|&index| mentioned[index]).collect())
+    Ok(mentioned)
 }
 
 struct Binder<'p, 'a> {
     planner: &'p mut Planner<'a>,
     reads: &'p [Options],
-    metadata: Vec<usize>,
+    metadata: Vec<&'static str>,
     /// For each enclosing query, the names that its `WITH` has defined so far, and the clause.
     scopes: Vec<(Vec<String>, Option<ast::With>)>,
     relations: Vec<Relation>,
@@ -183,18 +198,13 @@ impl Binder<'_, '_> {
         let Some(last) = parts.last().filter(|_| args.is_none() && !is_cte) else {
             return options.map_or(Ok(()), |_| Err(no_options(name.span())));
         };
-        let (plan, has_metadata) = self.planner.relation(&parts, options, &self.metadata)?;
+        let (plan, metadata) = self.planner.relation(&parts, options, &self.metadata)?;
         let alias = alias.get_or_insert_with(|| TableAlias {
             explicit: false,
             name: last.clone(),
             columns: Vec::new(),
             at: None,
         });
-        let metadata = if has_metadata {
-            self.metadata.iter().map(|&index| METADATA_COLUMNS[index]).collect()
-        } else {
-            Vec::new()
-        };
         *name = ObjectName::from(vec![Relation::reference(self.relations.len())]);
         self.relations.push(Relation { plan, alias: alias.name.value.clone(), metadata });
         Ok(())

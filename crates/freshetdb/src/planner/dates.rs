@@ -65,7 +65,11 @@ impl ScalarUDFImpl for DateOf {
         call.args[0].cast_to(&DataType::Date32, None)
     }
 
-    fn simplify(&self, mut arguments: Vec<Expr>, _: &SimplifyContext) -> Result<ExprSimplifyResult> {
+    fn simplify(
+        &self,
+        mut arguments: Vec<Expr>,
+        _: &SimplifyContext,
+    ) -> Result<ExprSimplifyResult> {
         Ok(ExprSimplifyResult::Simplified(cast(arguments.remove(0), DataType::Date32)))
     }
 }

@@ -2,47 +2,54 @@
 
 use std::collections::HashSet;
 
-use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use freshetdb_dataflow::Target;
 use freshetdb_formats::DecodeOptions;
-use freshetdb_sql::Insert;
 use freshetdb_sql::sqlparser::ast::{self, SelectItem, SetExpr};
+use freshetdb_sql::{Insert, ObjectKind};
 
 use super::Planner;
 use super::assign::{JSON_VALUE, assign};
 use super::values::{are_messages, plain_values, plan_values};
-use crate::{Error, Result, catalog, sys};
+use crate::write::{Destination, Layout};
+use crate::{Error, Result, sys};
 
 impl Planner<'_> {
-    pub(crate) fn insert(&mut self, insert: &Insert) -> Result<(LogicalPlan, Target)> {
-        let refuse = |message: String| Error::sql(message, insert.target.span);
-        let mut options = insert.options.clone();
-        let mut decode = DecodeOptions::default();
-        if let Some(unit) = options.take("timestamp_unit") {
-            decode
-                .set(&unit.key, &unit.text()?)
-                .map_err(|error| Error::sql(error.to_string(), unit.span))?;
-        }
-        options.finish("INSERT", &["timestamp_unit"])?;
-        let names: Vec<_> = insert.columns.iter().map(|column| column.value.clone()).collect();
+    /// An `INSERT` of a streaming query, or any into the blackhole.
+    pub(crate) fn output(&mut self, insert: &Insert) -> Result<(LogicalPlan, Target)> {
         if insert.target.text.eq_ignore_ascii_case(sys::BLACKHOLE) {
-            return Ok((self.named_query(&insert.source, &names)?, Target::Blackhole));
+            timestamp_unit(insert, &[])?;
+            return Ok((self.named_source(insert)?, Target::Blackhole));
         }
+        let layout = Destination::named(self.engine, &insert.target)?.layout(self.engine)?;
+        let (plan, given) = self.insert(insert, &layout, &[])?;
+        Ok((plan, layout.target(self.engine, given, insert.upserts)))
+    }
 
-        let topic = catalog::topic(self.engine, &insert.target)?;
-        let (spec, target) = (topic.spec(), Target::topic(&topic));
-        self.uses.insert(spec.name.to_lowercase());
+    /// The rows, and the stored columns that they have: of a typed topic, all. `taken` lists the
+    /// options that the caller knows.
+    pub(crate) fn insert(
+        &mut self,
+        insert: &Insert,
+        layout: &Layout,
+        taken: &[&str],
+    ) -> Result<(LogicalPlan, Vec<usize>)> {
+        let refuse = |message: String| Error::sql(message, insert.target.span);
+        let unit = timestamp_unit(insert, taken)?;
+        self.uses.insert(layout.name.to_lowercase());
+        let width = self.width(layout.id, layout.columns.fields().len());
+        let given = given_columns(insert, layout, width)?;
         let values = plain_values(insert);
-        if let Some(messages) = values.filter(|values| spec.raw && are_messages(values)) {
-            return Ok((plan_values(self.state, messages, &spec.schema, None)?, target));
+        if let Some(messages) = values.filter(|values| layout.raw && are_messages(values)) {
+            return Ok((plan_values(self.state, messages, layout, &[0], None)?, given));
         }
-        if spec.raw {
-            let plan = self.named_query(&insert.source, &names)?;
+        if layout.raw {
+            let plan = self.named_source(insert)?;
             let fields = plan.schema().fields();
             if fields.iter().any(|field| matches!(field.data_type(), DataType::Union(..))) {
-                return Err(refuse(format!("topic `{}` {JSON_VALUE}", spec.name)));
+                return Err(refuse(format!("topic `{}` {JSON_VALUE}", layout.name)));
             }
             if let Some((_, twice)) = fields.iter().enumerate().find(|(index, field)| {
                 fields[..*index].iter().any(|other| other.name() == field.name())
@@ -52,17 +59,11 @@ impl Planner<'_> {
                     twice.name()
                 )));
             }
-            return Ok((plan, target));
+            return Ok((plan, given));
         }
 
-        let given = given_columns(insert, &spec.schema)?;
         let plan = match values {
-            Some(values) => plan_values(
-                self.state,
-                values,
-                &spec.schema.project(&given)?,
-                decode.timestamp_unit,
-            )?,
+            Some(values) => plan_values(self.state, values, layout, &given, unit)?,
             None => {
                 let mut source = insert.source.clone();
                 name_by_position(&mut source.ast.body);
@@ -73,63 +74,66 @@ impl Planner<'_> {
         if source.fields().len() != given.len() {
             return Err(refuse(format!(
                 "INSERT into `{}` needs {} column(s), but the query gives {}",
-                spec.name,
+                layout.name,
                 given.len(),
                 source.fields().len()
             )));
         }
+        let written = if layout.kind == ObjectKind::Topic {
+            layout.visible().collect()
+        } else {
+            given.clone()
+        };
         let mut columns = Vec::new();
-        for (index, field) in spec.schema.fields().iter().enumerate() {
-            let value = match given.iter().position(|&column| column == index) {
-                Some(position) => assign(
-                    Expr::Column(source.qualified_field(position).into()),
-                    source.field(position).data_type(),
+        for &column in &written {
+            let field = layout.columns.field(column);
+            let value = match given.iter().position(|&known| known == column) {
+                Some(at) => assign(
+                    Expr::Column(source.qualified_field(at).into()),
+                    source.field(at).data_type(),
                     field,
-                    decode.timestamp_unit,
+                    unit,
                 )
                 .map_err(refuse)?,
-                None if field.is_nullable() => lit(ScalarValue::try_from(field.data_type())?),
-                None => {
-                    return Err(refuse(format!(
-                        "column `{}` of `{}` is NOT NULL, so INSERT must give it",
-                        field.name(),
-                        spec.name
-                    )));
-                }
+                None => lit(ScalarValue::try_from(field.data_type())?),
             };
             columns.push(value.alias(field.name()));
         }
-        Ok((LogicalPlanBuilder::from(plan).project(columns)?.build()?, target))
+        Ok((LogicalPlanBuilder::from(plan).project(columns)?.build()?, written))
+    }
+
+    /// The source of a statement whose column list gives names, and matches no columns.
+    fn named_source(&mut self, insert: &Insert) -> Result<LogicalPlan> {
+        let names: Vec<_> = insert.columns.iter().map(|column| column.value.clone()).collect();
+        self.named_query(&insert.source, &names)
     }
 }
 
-/// The index in `schema` of each column that the statement gives.
-pub(super) fn given_columns(insert: &Insert, schema: &Schema) -> Result<Vec<usize>> {
-    if insert.columns.is_empty() {
-        return Ok((0..schema.fields().len()).collect());
+fn timestamp_unit(insert: &Insert, taken: &[&str]) -> Result<Option<TimeUnit>> {
+    let (mut options, mut decode) = (insert.options.clone(), DecodeOptions::default());
+    if let Some(unit) = options.take("timestamp_unit") {
+        decode
+            .set(&unit.key, &unit.text()?)
+            .map_err(|error| Error::sql(error.to_string(), unit.span))?;
     }
-    let mut given = Vec::new();
-    for name in &insert.columns {
-        match schema
-            .fields()
-            .iter()
-            .position(|field| field.name().to_lowercase() == name.value.to_lowercase())
-        {
-            Some(index) if given.contains(&index) => {
-                return Err(Error::sql(
-                    format!("column `{}` is named twice", name.value),
-                    name.span,
-                ));
-            }
-            Some(index) => given.push(index),
-            None => {
-                return Err(Error::sql(
-                    format!("topic `{}` has no column `{}`", insert.target, name.value),
-                    name.span,
-                ));
-            }
-        }
+    options.finish("INSERT", &[&["timestamp_unit"], taken].concat())?;
+    Ok(decode.timestamp_unit)
+}
+
+/// The stored column of each that the statement gives. `width` is how many it knows of.
+pub(super) fn given_columns(insert: &Insert, layout: &Layout, width: usize) -> Result<Vec<usize>> {
+    if insert.upserts && layout.key.is_empty() {
+        let message = format!(
+            "UPSERT needs a table with a primary key, and {} `{}` has none; use INSERT",
+            layout.kind, layout.name
+        );
+        return Err(Error::sql(message, insert.target.span));
     }
+    if insert.columns.is_empty() || layout.raw {
+        return Ok((layout.hidden..width).collect());
+    }
+    let given = layout.find(insert.columns.iter().map(|name| (name.value.as_str(), name.span)))?;
+    layout.check_given(&given).map_err(|error| error.at(insert.target.span))?;
     Ok(given)
 }
 

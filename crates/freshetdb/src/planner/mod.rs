@@ -6,8 +6,10 @@
 
 mod assign;
 mod bind;
+mod change;
 mod clauses;
 mod dates;
+mod formulas;
 mod group_windows;
 mod insert;
 mod ordering;
@@ -37,7 +39,9 @@ use freshetdb_sql::{Body, BodyStatement, Definition, Query};
 use freshetdb_store::TopicId;
 use futures::FutureExt;
 
+pub(crate) use change::ChangePlan;
 pub(crate) use dates::{DateArithmetic, date_udf};
+pub(crate) use formulas::{default_formula, partition_formula};
 pub(crate) use physical::PhysicalPlanner;
 pub(crate) use read::{StreamInput, TimeSettings, watermark_expr};
 pub(crate) use source_exec::SourceExec;
@@ -45,7 +49,7 @@ pub(crate) use values::{literal_rows, runs_of_one_shape};
 
 use crate::catalog::View;
 use crate::engine::Engine;
-use crate::{Error, Result, Span, settings};
+use crate::{Error, Result, Span, settings, table};
 
 /// Views and `$names` are copied to each place that uses them, so their use can double a plan at
 /// every level.
@@ -64,9 +68,18 @@ pub(crate) struct Planner<'a> {
     view_depth: usize,
     /// What a streaming query knows of each topic that it reads.
     pub inputs: BTreeMap<TopicId, StreamInput>,
-    /// Every topic and view that was used, in lower case.
+    /// Every topic, table and view that was used, in lower case.
     pub uses: BTreeSet<String>,
+    pub widths: Widths,
+    /// Whether `widths` come from a stored view or query.
+    is_pinned: bool,
+    /// Where the statement names the table whose rows it changes.
+    changed_table: Option<Span>,
 }
+
+/// How many stored columns each topic and table had when a text was first planned. Columns that
+/// are added later are no part of its `*`, nor of an `INSERT` that names no columns.
+pub(crate) type Widths = BTreeMap<u64, usize>;
 
 enum Defined {
     Query(Box<LogicalPlan>),
@@ -84,6 +97,9 @@ impl<'a> Planner<'a> {
             view_depth: 0,
             inputs: BTreeMap::new(),
             uses: BTreeSet::new(),
+            widths: Widths::new(),
+            is_pinned: false,
+            changed_table: None,
         }
     }
 
@@ -100,6 +116,23 @@ impl<'a> Planner<'a> {
             inputs,
             ..Self::finite(engine, state)
         }
+    }
+
+    /// For a text that was planned before.
+    pub(crate) fn pinned(self, widths: &Widths) -> Self {
+        Self { widths: widths.clone(), is_pinned: true, ..self }
+    }
+
+    /// How many of the `columns` of a topic or table this text knows.
+    fn width(&mut self, id: u64, columns: usize) -> usize {
+        // A text that was stored without widths is older than any added column.
+        let first = self
+            .engine
+            .store
+            .topic(id)
+            .filter(|_| self.is_pinned)
+            .map(|topic| topic.first_columns());
+        *self.widths.entry(id).or_insert(first.unwrap_or(columns))
     }
 
     pub(crate) fn query(&mut self, query: &Query) -> Result<LogicalPlan> {
@@ -189,7 +222,7 @@ impl<'a> Planner<'a> {
             is_stored: self.is_stored,
             view_depth: self.view_depth + 1,
             inputs: std::mem::take(&mut self.inputs),
-            ..Planner::finite(self.engine, &state)
+            ..Planner::finite(self.engine, &state).pinned(&view.widths)
         };
         let plan = inner.named_query(&freshetdb_sql::parse_query(&view.text)?, &view.columns);
         self.inputs = inner.inputs;
@@ -214,11 +247,11 @@ impl<'a> Planner<'a> {
                     self.definitions.insert(name.to_lowercase(), defined);
                 }
                 BodyStatement::Insert(insert) => {
-                    let (plan, target) = self.insert(insert)?;
+                    let (plan, target) = self.output(insert)?;
                     let streams = stream_tables(&plan)?;
                     if streams.is_empty() {
                         return Err(Error::sql(
-                            "each INSERT of a streaming query must read a topic",
+                            "each INSERT of a streaming query must read a topic; following a table's changes is not supported",
                             insert.target.span,
                         ));
                     }
@@ -228,7 +261,7 @@ impl<'a> Planner<'a> {
                 }
             }
         }
-        Ok(lower(self.state, &reads, outputs)?)
+        Ok(lower(self.state, &reads, outputs, table::table_of)?)
     }
 }
 

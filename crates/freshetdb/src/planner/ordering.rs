@@ -20,7 +20,9 @@ impl Walker for Orders {
                 &mut query.order_by
         {
             let items = select.projection.iter().map_while(|item| match item {
-                SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
+                SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => {
+                    Some(expr)
+                }
                 _ => None,
             });
             for key in keys {

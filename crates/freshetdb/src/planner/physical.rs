@@ -22,9 +22,9 @@ use datafusion::physical_planner::{
 use freshetdb_dataflow::logical::{WindowPlanner, guard_filters, stream_tables};
 
 use super::unwind_exec::CatchPanicExec;
+use crate::catalog::Snapshots;
 use crate::engine::{Engine, upgrade};
 use crate::query::plan_select;
-use crate::topic::Snapshots;
 
 #[derive(Debug)]
 pub(crate) struct PhysicalPlanner(pub Weak<Engine>);

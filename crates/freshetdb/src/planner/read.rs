@@ -1,4 +1,4 @@
-//! Plans `FROM topic WITH (...)`.
+//! Plans `FROM topic WITH (...)` and `FROM table`.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,17 +10,23 @@ use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use freshetdb_dataflow::logical::StreamTable;
-use freshetdb_dataflow::{Decoding, Reader, TimeOptions, TopicRead, check_watermark};
+use freshetdb_dataflow::{
+    Decoding, METADATA_COLUMNS, Reader, TimeOptions, TopicRead, check_watermark,
+};
 use freshetdb_formats::DecodeOptions;
 use freshetdb_sql::Options;
 use freshetdb_sql::sqlparser::ast;
-use freshetdb_store::Topic;
+use freshetdb_store::{Table, Topic};
 use serde::{Deserialize, Serialize};
 
 use super::spelling::respell_expr;
 use super::{Planner, scalar};
+use crate::table::{PARTITION_COLUMNS, StoredTable};
 use crate::topic::{self, TopicTable};
 use crate::{Error, ReadFrom, Result};
+
+/// A plan, and the metadata columns among those that it shows.
+pub(super) type Shown = (LogicalPlan, Vec<&'static str>);
 
 const JSON_KEYS: [&str; 2] = ["timestamp_unit", "strict"];
 const KEYS: [&str; 5] = ["format", "schema", "watermark", "streaming", "read_from"];
@@ -86,13 +92,13 @@ pub(crate) fn watermark_expr(
 }
 
 impl Planner<'_> {
-    /// Scans a topic, showing the metadata columns at the indexes `metadata`.
+    /// Scans a topic, showing those of its metadata columns that are `mentioned`.
     pub(super) fn read(
         &mut self,
         topic: &Topic,
         mut options: Options,
-        metadata: &[usize],
-    ) -> Result<LogicalPlan> {
+        mentioned: &[&'static str],
+    ) -> Result<Shown> {
         let decoding = self.decoding(topic, &mut options)?;
         let own_watermark = options.take("watermark");
         let watermark = match (&own_watermark, topic::watermark_text(topic.spec())) {
@@ -153,8 +159,10 @@ impl Planner<'_> {
         }
 
         let width = read.decoding.schema().fields().len();
-        let projection =
-            Some((0..width).chain(metadata.iter().map(|index| width + index)).collect());
+        let known = if topic.spec().raw { width } else { self.width(topic.id(), width) };
+        let (metadata, names): (Vec<_>, _) =
+            (width..).zip(METADATA_COLUMNS).filter(|(_, name)| mentioned.contains(name)).unzip();
+        let projection = Some((0..known).chain(metadata).collect());
         let plan = if streams {
             StreamTable { start: read_from.unwrap_or_default().resolve(topic)?, read }
                 .into_plan(projection)?
@@ -167,7 +175,30 @@ impl Planner<'_> {
                 projection,
             )?
         };
-        Ok(plan.build()?)
+        Ok((plan.build()?, names))
+    }
+
+    /// Scans a table. The one that a statement changes shows all that is stored of each row.
+    pub(super) fn read_table(
+        &mut self,
+        table: &Table,
+        mentioned: &[&'static str],
+        is_changed: bool,
+    ) -> Result<Shown> {
+        let layout = self.engine.tables.layout(self.engine, table)?;
+        let width = layout.stored.fields().len();
+        let declared = layout.hidden..self.width(table.id(), width);
+        let hidden = (0..layout.hidden).filter_map(|column| {
+            let name = PARTITION_COLUMNS
+                .into_iter()
+                .find(|name| name == layout.stored.field(column).name());
+            Some((column, name.filter(|name| mentioned.contains(name))?))
+        });
+        let (hidden, names): (Vec<_>, _) = hidden.unzip();
+        let projection = (!is_changed).then(|| declared.chain(hidden).collect());
+        let name = TableReference::bare(layout.name.as_str());
+        let source = provider_as_source(Arc::new(StoredTable::new(self.engine, layout, false)));
+        Ok((LogicalPlanBuilder::scan(name, source, projection)?.build()?, names))
     }
 
     fn decoding(&self, topic: &Topic, options: &mut Options) -> Result<Decoding> {
@@ -187,7 +218,7 @@ impl Planner<'_> {
         }
         let columns = schema
             .as_ref()
-            .map(|schema| topic::schema_of(self.state, schema.columns()?))
+            .map(|schema| topic::schema_of(self.state, schema.columns()?, &METADATA_COLUMNS))
             .transpose()?;
         if let Some(format) = format
             && format.choice(&["raw", "json_each_row"])? == 1

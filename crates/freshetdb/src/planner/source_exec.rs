@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -12,19 +13,23 @@ use datafusion::physical_expr::{EquivalenceProperties, PhysicalExprRef};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, Statistics,
+    StatisticsArgs,
 };
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
 
 type Batches = BoxStream<'static, crate::Result<RecordBatch>>;
+/// Starts the partition with this number.
+type Open = dyn Fn(usize, &TaskContext) -> Batches + Send + Sync;
 
-/// It has one partition, so its rows keep their order.
+/// Unless it is split, it has one partition, so its rows keep their order.
 pub(crate) struct SourceExec {
     name: &'static str,
     label: String,
     properties: Arc<PlanProperties>,
-    open: Box<dyn Fn(&TaskContext) -> Batches + Send + Sync>,
+    open: Box<Open>,
+    rows: Precision<usize>,
 }
 
 impl SourceExec {
@@ -33,7 +38,7 @@ impl SourceExec {
         label: String,
         schema: SchemaRef,
         boundedness: Boundedness,
-        open: impl Fn(&TaskContext) -> Batches + Send + Sync + 'static,
+        open: impl Fn(usize, &TaskContext) -> Batches + Send + Sync + 'static,
     ) -> Self {
         let properties = PlanProperties::new(
             EquivalenceProperties::new(schema),
@@ -41,7 +46,20 @@ impl SourceExec {
             EmissionType::Incremental,
             boundedness,
         );
-        Self { name, label, properties: Arc::new(properties), open: Box::new(open) }
+        Self {
+            name,
+            label,
+            properties: Arc::new(properties),
+            open: Box::new(open),
+            rows: Precision::Absent,
+        }
+    }
+
+    /// Says that its `rows` come in this many partitions.
+    pub(crate) fn with_size(self, partitions: usize, rows: u64) -> Self {
+        let properties = PlanProperties::clone(&self.properties)
+            .with_partitioning(Partitioning::UnknownPartitioning(partitions));
+        Self { properties: Arc::new(properties), rows: Precision::Exact(rows as usize), ..self }
     }
 }
 
@@ -84,11 +102,25 @@ impl ExecutionPlan for SourceExec {
         Ok(self)
     }
 
+    fn statistics_from_inputs(
+        &self,
+        _inputs: &[Arc<Statistics>],
+        args: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
+        let is_whole =
+            args.partition().is_none() || self.properties.partitioning.partition_count() == 1;
+        let num_rows = if is_whole { self.rows } else { Precision::Absent };
+        Ok(Arc::new(Statistics { num_rows, ..Statistics::new_unknown(&self.schema()) }))
+    }
+
     fn execute(
         &self,
-        _partition: usize,
+        partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), (self.open)(&context).err_into())))
+        Ok(Box::pin(RecordBatchStreamAdapter::new(
+            self.schema(),
+            (self.open)(partition, &context).err_into(),
+        )))
     }
 }

@@ -4,9 +4,9 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray, new_null_array,
+    ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray,
 };
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{
@@ -21,7 +21,8 @@ use super::insert::given_columns;
 use super::scalar;
 use super::spelling::respell_expr;
 use super::walk::walk_exprs;
-use crate::{Error, Result};
+use crate::write::Layout;
+use crate::{Error, Result, RowError};
 
 /// The rows of a statement that is `VALUES` and nothing more.
 pub(super) fn plain_values(insert: &Insert) -> Option<&ast::Values> {
@@ -73,7 +74,10 @@ pub(crate) fn runs_of_one_shape(mut insert: Insert) -> Vec<Insert> {
     let runs = rows.chunk_by(|above, below| {
         // Rows of different lengths stay together, to be refused.
         above.len() != below.len()
-            || above.iter().zip(below.iter()).all(|(a, b)| shape(a).is_some() && shape(a) == shape(b))
+            || above
+                .iter()
+                .zip(below.iter())
+                .all(|(a, b)| shape(a).is_some() && shape(a) == shape(b))
     });
     runs.map(|rows| {
         let mut run = insert.clone();
@@ -85,101 +89,120 @@ pub(crate) fn runs_of_one_shape(mut insert: Insert) -> Vec<Insert> {
     .collect()
 }
 
-/// Plans rows whose cells go into `columns`.
+/// Plans rows whose cells go into the `columns` of `layout`.
 pub(super) fn plan_values(
     state: &SessionState,
     values: &ast::Values,
-    columns: &Schema,
+    layout: &Layout,
+    columns: &[usize],
     unit: Option<TimeUnit>,
 ) -> Result<LogicalPlan> {
-    let mut exact = state.clone();
-    exact.config_mut().options_mut().sql_parser.parse_float_as_decimal = true;
-    let mut rows = Vec::new();
-    for (number, row) in (1..).zip(&values.rows) {
-        if row.len() != columns.fields().len() {
-            let message = format!(
-                "row {number} has {} value(s) for {} column(s)",
-                row.len(),
-                columns.fields().len()
-            );
-            return Err(Error::sql(
-                message,
-                row.first().map_or(crate::Span::empty(), Spanned::span),
-            ));
+    let (planner, mut rows) = (CellPlanner::new(state, unit), Vec::new());
+    for (index, row) in values.rows.iter().enumerate() {
+        let bad = |cause, span| Error::bad_rows(vec![RowError { index, cause }]).at(span);
+        if row.len() != columns.len() {
+            let cause = format!("it has {} value(s) for {} column(s)", row.len(), columns.len());
+            return Err(bad(cause, row.first().map_or(crate::Span::empty(), Spanned::span)));
         }
-        let cells = row.iter().zip(columns.fields()).map(|(cell, column)| {
-            let planned = plan_cell([state, &exact], cell.clone(), column, unit);
-            planned.map_err(|error| {
-                error.within(format!("row {number}, column `{}`", column.name()), cell.span())
-            })
+        let cells = row.iter().zip(columns).map(|(cell, &column)| {
+            let field = layout.columns.field(column);
+            let planned = planner.plan(
+                if is_default(cell) { default_of(layout, column)? } else { cell.clone() },
+                field,
+            );
+            planned.map_err(|error| bad(format!("column `{}`: {error}", field.name()), cell.span()))
         });
         rows.push(cells.collect::<Result<_>>()?);
     }
-    let nullable =
-        columns.fields().iter().map(|column| column.as_ref().clone().with_nullable(true));
-    let schema = Arc::new(DFSchema::try_from(Schema::new(nullable.collect::<Vec<_>>()))?);
+    let schema = Arc::new(DFSchema::try_from(layout.schema_of(columns))?);
     Ok(LogicalPlanBuilder::values_with_schema(rows, &schema)?.build()?)
 }
 
-/// The second state reads numbers as decimals, which keeps every digit.
-fn plan_cell(
-    [state, exact]: [&SessionState; 2],
-    mut cell: ast::Expr,
-    column: &Field,
+/// Whether a value is the word `DEFAULT`.
+pub(super) fn is_default(cell: &ast::Expr) -> bool {
+    matches!(cell, ast::Expr::Identifier(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default"))
+}
+
+pub(super) fn default_of(layout: &Layout, column: usize) -> Result<ast::Expr> {
+    Ok(freshetdb_sql::parse_expr(
+        layout.defaults.get(&column).map_or("NULL", |default| &default.sql),
+    )?)
+}
+
+/// Plans values that read no column, each in the type of the column that it is for.
+pub(super) struct CellPlanner<'a> {
+    state: &'a SessionState,
+    /// Reads numbers as decimals, which keeps every digit.
+    exact: SessionState,
     unit: Option<TimeUnit>,
-) -> Result<Expr> {
-    let refuse = |message: String| Error::sql(message, crate::Span::empty());
-    check_calls(&mut cell, state)?;
-    if column.data_type().is_nested() {
-        respell_expr(&mut cell, &Schema::new(vec![column.clone()]));
+}
+
+impl<'a> CellPlanner<'a> {
+    pub(super) fn new(state: &'a SessionState, unit: Option<TimeUnit>) -> Self {
+        let mut exact = state.clone();
+        exact.config_mut().options_mut().sql_parser.parse_float_as_decimal = true;
+        Self { state, exact, unit }
     }
-    // Decimals would change the meaning of arithmetic, and cannot hold every float.
-    let mut is_exact = !column.data_type().is_floating();
-    walk_exprs(&mut cell, |part| {
-        is_exact &= !matches!(part, ast::Expr::BinaryOp { .. } | ast::Expr::Function(_))
-            && !number_text(part).is_some_and(|text| text.contains(['e', 'E']));
-        Ok(())
-    })?;
-    let nothing = DFSchema::empty();
-    let number = number_text(&cell);
-    let mut value = match &number {
-        Some(text) if column.data_type().is_string() || column.data_type().is_binary() => lit(text),
-        _ => scalar(if is_exact { exact } else { state }, cell, &nothing)?,
-    };
-    let from = value.get_type(&nothing)?;
-    value = assign(value, &from, column, unit).map_err(refuse)?;
-    if let Expr::Cast(cast) = &value
-        && let Some(constant) = cast.expr.as_literal()
-    {
-        value = lit(constant.cast_to(column.data_type())?);
-    }
-    let overflows = match value.as_literal() {
-        Some(ScalarValue::Float32(Some(float))) => float.is_infinite(),
-        Some(ScalarValue::Float64(Some(float))) => float.is_infinite(),
-        _ => false,
-    };
-    match number.filter(|_| overflows) {
-        Some(number) => Err(refuse(format!("{number} is out of range"))),
-        None => Ok(value),
+
+    pub(super) fn plan(&self, mut cell: ast::Expr, column: &Field) -> Result<Expr> {
+        let &Self { state, ref exact, unit } = self;
+        let refuse = |message: String| Error::sql(message, crate::Span::empty());
+        check_calls(&mut cell, state)?;
+        if column.data_type().is_nested() {
+            respell_expr(&mut cell, &Schema::new(vec![column.clone()]));
+        }
+        // Decimals would change the meaning of arithmetic, and cannot hold every float.
+        let mut is_exact = !column.data_type().is_floating();
+        walk_exprs(&mut cell, |part| {
+            is_exact &= !matches!(part, ast::Expr::BinaryOp { .. } | ast::Expr::Function(_))
+                && !number_text(part).is_some_and(|text| text.contains(['e', 'E']));
+            Ok(())
+        })?;
+        let nothing = DFSchema::empty();
+        let number = number_text(&cell);
+        let mut value = match &number {
+            Some(text) if column.data_type().is_string() || column.data_type().is_binary() => {
+                lit(text)
+            }
+            _ => scalar(if is_exact { exact } else { state }, cell, &nothing)?,
+        };
+        let from = value.get_type(&nothing)?;
+        value = assign(value, &from, column, unit).map_err(refuse)?;
+        if let Expr::Cast(cast) = &value
+            && let Some(constant) = cast.expr.as_literal()
+        {
+            value = lit(constant.cast_to(column.data_type())?);
+        }
+        let overflows = match value.as_literal() {
+            Some(ScalarValue::Float32(Some(float))) => float.is_infinite(),
+            Some(ScalarValue::Float64(Some(float))) => float.is_infinite(),
+            _ => false,
+        };
+        match number.filter(|_| overflows) {
+            Some(number) => Err(refuse(format!("{number} is out of range"))),
+            None => Ok(value),
+        }
     }
 }
 
-/// The rows of a statement that has only simple literals, without the planner, which would cost
-/// far more than the write. `None` for anything else, errors included.
-pub(crate) fn literal_rows(insert: &Insert, schema: &SchemaRef) -> Option<RecordBatch> {
-    let (values, given) = (plain_values(insert)?, given_columns(insert, schema).ok()?);
-    if !insert.options.is_empty() || values.rows.iter().any(|row| row.len() != given.len()) {
+/// The rows of a statement that has only simple literals, and their stored columns, without the
+/// planner, which would cost far more than the write. `None` for anything else, errors included.
+pub(crate) fn literal_rows(insert: &Insert, layout: &Layout) -> Option<(RecordBatch, Vec<usize>)> {
+    let (values, given) =
+        (plain_values(insert)?, given_columns(insert, layout, layout.columns.fields().len()).ok()?);
+    let is_json = layout.raw && !(insert.columns.is_empty() && are_messages(values));
+    if is_json
+        || !insert.options.is_empty()
+        || values.rows.iter().any(|row| row.len() != given.len())
+    {
         return None;
     }
-    let columns = schema.fields().iter().enumerate().map(|(index, field)| {
-        match given.iter().position(|&column| column == index) {
-            Some(position) => {
-                literal_column(values.rows.iter().map(|row| &row[position]), field.data_type())
-            }
-            None => Some(new_null_array(field.data_type(), values.rows.len())),
-        }
+    let schema = layout.schema_of(&given);
+    let columns = schema.fields().iter().enumerate();
+    let columns = columns.map(|(at, field)| {
+        literal_column(values.rows.iter().map(|row| &row[at]), field.data_type())
     });
-    RecordBatch::try_new(Arc::clone(schema), columns.collect::<Option<_>>()?).ok()
+    Some((RecordBatch::try_new(Arc::clone(&schema), columns.collect::<Option<_>>()?).ok()?, given))
 }
 
 fn literal_column<'a>(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use freshetdb_dataflow::{
     Checkpoint, Checkpointer, Counters, Dataflow, Executor, Progress, Snapshot, StepRecord,
 };
-use freshetdb_store::{Commit, TopicId};
+use freshetdb_store::{Commit, TableId, TopicId};
 use serde::{Deserialize, Serialize};
 
 use super::{Live, QueryRecord};
@@ -37,6 +37,8 @@ pub(super) struct Checkpoints {
     points: Vec<Point>,
     files: Checkpointer,
     is_stateful: bool,
+    /// The tables whose earlier rows a replay would look up.
+    tables: Vec<TableId>,
     /// Why recovery had to pass over the newest checkpoint.
     pub damage: Option<String>,
 }
@@ -82,6 +84,9 @@ impl Checkpoints {
         commit.delete(key(record));
         for &topic in record.inputs.keys() {
             commit.release_hold(topic, record.id);
+        }
+        for &table in &record.tables {
+            commit.release_table(table, record.id);
         }
     }
 
@@ -139,13 +144,29 @@ impl Checkpoints {
             engine.environment.clone(),
             snapshot,
         )?;
-        let (_, topics) = engine.store.snapshot(&flow.inputs())?;
+        let (tables, mut commit) = (flow.replayed_tables(), Commit::default());
+        for table in engine
+            .store
+            .snapshot(&[], &tables)?
+            .tables
+            .iter()
+            .filter(|table| table.hold(record.id).is_none())
+        {
+            commit.hold_table(table.id(), record.id, u64::MAX);
+        }
+        if !commit.is_empty() {
+            engine.store.commit(commit).wait()?;
+        }
+        let inputs = engine.store.snapshot(&flow.inputs(), &flow.tables())?;
         for (step, bytes) in engine.store.journal(record.id) {
             if step > executor.progress().step {
-                executor.replay(StepRecord::decode(&bytes)?, &topics)?;
+                executor.replay(StepRecord::decode(&bytes)?, &inputs)?;
             }
         }
-        Ok((Self { record, points, files, is_stateful: flow.is_stateful(), damage }, executor))
+        Ok((
+            Self { record, points, files, is_stateful: flow.is_stateful(), tables, damage },
+            executor,
+        ))
     }
 
     /// The step of the newest checkpoint.
@@ -155,7 +176,28 @@ impl Checkpoints {
 
     /// Whether a checkpoint after `step` would be of use.
     pub(super) fn is_behind(&self, engine: &Engine, step: u64) -> bool {
-        step > self.step() || self.delays_retention(engine)
+        step > self.step() || self.delays_retention(engine) || self.keeps_old_rows(engine)
+    }
+
+    /// Whether a table has changed since its hold was last moved.
+    fn keeps_old_rows(&self, engine: &Engine) -> bool {
+        let mut tables = self.tables.iter().filter_map(|&table| engine.store.table(table));
+        tables.any(|table| table.hold(self.record.id).is_some_and(|after| after < table.version()))
+    }
+
+    /// Whether recovery from the older checkpoint would look up tables.
+    pub(super) fn needs_tables(&self) -> bool {
+        !self.tables.is_empty() && self.held().step < self.step()
+    }
+
+    /// Lets the tables forget their changes while the query is stopped, if no step needs them.
+    pub(super) async fn release_tables(&self, engine: &Engine) -> Result<()> {
+        if !self.tables.is_empty() && engine.store.journal(self.record.id).is_empty() {
+            let mut commit = Commit::default();
+            self.tables.iter().for_each(|&table| commit.release_table(table, self.record.id));
+            engine.store.commit(commit).await?;
+        }
+        Ok(())
     }
 
     /// Whether only the older checkpoint keeps `retention_period` from removing some input. Storing
@@ -177,11 +219,12 @@ impl Checkpoints {
     }
 
     /// Stores a checkpoint, and lets go of what the one before last needed. All steps up to the
-    /// snapshot must be committed. Returns the checkpoint's time.
+    /// snapshot must be committed, and no later one reads a commit before `sequence`. Returns the checkpoint's time.
     pub(super) fn save(
         &mut self,
         engine: &Engine,
         snapshot: Snapshot,
+        sequence: u64,
         state_bytes: u64,
     ) -> Result<i64> {
         let (progress, at) = (snapshot.progress.clone(), engine.clock.now());
@@ -197,9 +240,10 @@ impl Checkpoints {
         commit.put(key(&self.record), catalog::encode(&self.points)?);
         commit.journal_trim(self.record.id, self.points[self.points.len() - 1].progress.step + 1);
         hold(&self.record, self.held(), &mut commit);
-        if let Err(error) = engine.store.commit(commit).wait() {
+        let held = self.hold_tables(engine, sequence, &mut commit);
+        if let Err(error) = held.and_then(|()| Ok(engine.store.commit(commit).wait()?)) {
             self.points = before;
-            return Err(error.into());
+            return Err(error);
         }
         if let Err(error) = self
             .files
@@ -211,5 +255,21 @@ impl Checkpoints {
             );
         }
         Ok(at)
+    }
+
+    /// Keeps the tables' changes from the first step that recovery may replay.
+    fn hold_tables(&self, engine: &Engine, sequence: u64, commit: &mut Commit) -> Result<()> {
+        if self.tables.is_empty() {
+            return Ok(());
+        }
+        let first = engine
+            .store
+            .journal(self.record.id)
+            .into_iter()
+            .find(|(step, _)| *step > self.held().step);
+        let first = first.map(|(_, bytes)| StepRecord::decode(&bytes)).transpose()?;
+        let after = first.and_then(|step| step.tables_at).map_or(sequence, |at| at.min(sequence));
+        self.tables.iter().for_each(|&table| commit.hold_table(table, self.record.id, after));
+        Ok(())
     }
 }

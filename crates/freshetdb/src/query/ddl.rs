@@ -16,6 +16,7 @@ use crate::engine::Engine;
 use crate::planner::Planner;
 use crate::settings::Settings;
 use crate::sys::{Columns, rejected};
+use crate::write::Destination;
 use crate::{Error, ReadFrom, Result, Session, catalog};
 
 /// Returns the query if it was started.
@@ -55,7 +56,9 @@ pub(crate) async fn create(
         options: query_options,
         uses: planner.uses,
         inputs: planner.inputs,
-        outputs: flow.initial_frontiers().into_iter().map(|(topic, _)| topic).collect(),
+        tables: flow.tables(),
+        outputs: flow.outputs(),
+        widths: planner.widths,
         rejected_topic: engine.store.new_id(),
         executions: Vec::new(),
     };
@@ -85,18 +88,15 @@ fn cannot_edit(name: &Name) -> Error {
 }
 
 fn check_outputs(engine: &Engine, name: &Name, record: &QueryRecord) -> Result<()> {
-    let upstream = engine.queries.upstream_of(record.inputs.keys().copied());
-    for topic in engine.store.snapshot(&record.outputs)?.1 {
-        let written = &topic.spec().name;
-        if topic.spec().sealed {
-            return Err(freshetdb_store::Error::TopicSealed { topic: written.clone() }.into());
-        }
-        let reader = upstream
-            .iter()
-            .map(|query| query.record())
-            .find(|query| query.inputs.contains_key(&topic.id()));
+    let upstream = engine.queries.upstream_of(&record.reads());
+    for id in &record.outputs {
+        let output = Destination::with_id(engine, *id)?;
+        output.check_not_sealed()?;
+        let written = output.name();
+        let reader =
+            upstream.iter().map(|query| query.record()).find(|query| query.reads().contains(id));
         let cycle = match reader {
-            _ if record.inputs.contains_key(&topic.id()) => "it also reads".to_owned(),
+            _ if record.reads().contains(id) => "it also reads".to_owned(),
             Some(reader) => format!("comes back to it through streaming query `{}`", reader.name),
             None => continue,
         };
@@ -130,7 +130,7 @@ fn prepare(
         commit.set_producer(topic, record.id, frontier);
     }
     let (mut starts, mut notices) = (Vec::new(), Vec::new());
-    for topic in engine.store.snapshot(&flow.inputs())?.1 {
+    for topic in engine.store.snapshot(&flow.inputs(), &[])?.topics {
         let from = record.read_from(topic.id());
         let offsets = from.resolve(&topic)?;
         let passed = offsets.iter().sum::<u64>() - topic.start_offsets().iter().sum::<u64>();

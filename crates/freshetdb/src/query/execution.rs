@@ -6,18 +6,18 @@
 
 use std::sync::Arc;
 
-use freshetdb_dataflow::{Dataflow, Executor, SinkOutput, Step, Target};
-use freshetdb_store::{Commit, Frontier, Rows, TopicId};
+use freshetdb_dataflow::{Dataflow, Executor, Step};
+use freshetdb_store::Frontier;
 use tokio::sync::{Mutex, OwnedMutexGuard, watch};
 use tokio::task::JoinHandle;
 
 use super::QueryRecord;
 use super::checkpoints::Checkpoints;
+use super::output::commit_step;
 use super::registry::{Live, Query, Status};
 use super::stepper::Stepper;
+use crate::Result;
 use crate::engine::Engine;
-use crate::sys::rejected;
-use crate::{Result, topic};
 
 /// A checkpoint is taken after this many steps whatever the interval, to bound the journal.
 const MAX_STEPS_PER_CHECKPOINT: u64 = 10_000;
@@ -30,7 +30,9 @@ pub(super) struct Execution {
     checkpoints: Arc<Mutex<Checkpoints>>,
     /// The time and step of the last attempt at a checkpoint.
     last_attempt: (i64, u64),
-    committing: Option<JoinHandle<Result<()>>>,
+    committing: Option<JoinHandle<Result<u64>>>,
+    /// Output rows that a commit has set aside, and that the executor still counts as written.
+    set_aside: u64,
     /// The watermarks last committed for each output.
     frontiers: Vec<Frontier>,
 }
@@ -68,6 +70,7 @@ impl Execution {
             checkpoints,
             last_attempt,
             committing: None,
+            set_aside: 0,
             frontiers: Vec::new(),
         };
         let outcome = execution.step_until_stopped(stepper, stop).await;
@@ -87,21 +90,21 @@ impl Execution {
             (stepper, step) = stepper.step(&self.engine, self.record.options.on_error).await?;
             let more = step.more;
             self.committed().await?;
-            self.commit(step, &stepper.executor);
-            self.checkpoint_if_due(&stepper.executor).await?;
+            self.commit(step, &mut stepper.executor);
+            self.checkpoint_if_due(&mut stepper.executor).await?;
             if !more {
                 self.idle(&mut stepper, &mut stop).await?;
             }
         }
         self.committed().await?;
-        // The second round is for `Checkpoints::delays_retention`.
+        // The second round lets go of what only the older checkpoint needs.
         for _ in 0..2 {
             let checkpoints = Arc::clone(&self.checkpoints).lock_owned().await;
-            if self.is_unsaved(&checkpoints, &stepper.executor) {
-                self.checkpoint(checkpoints, &stepper.executor);
+            if self.is_unsaved(&checkpoints, &stepper.executor) || checkpoints.needs_tables() {
+                self.checkpoint(checkpoints, &mut stepper.executor);
             }
         }
-        Ok(())
+        self.checkpoints.lock().await.release_tables(&self.engine).await
     }
 
     /// Waits for a reason to take another step, and meanwhile checkpoints what has changed.
@@ -138,7 +141,7 @@ impl Execution {
                 }
                 () = checkpoint_due => {}
             }
-            self.checkpoint_if_due(&stepper.executor).await?;
+            self.checkpoint_if_due(&mut stepper.executor).await?;
         }
     }
 
@@ -149,15 +152,19 @@ impl Execution {
         };
         let outcome = commit.await;
         self.committing = None;
-        outcome?
+        self.set_aside += outcome??;
+        Ok(())
     }
 
     /// Starts committing a step. What users see of the query changes once that is durable.
-    fn commit(&mut self, step: Step, executor: &Executor) {
-        let (progress, through) = (executor.progress().clone(), step.through);
+    fn commit(&mut self, mut step: Step, executor: &mut Executor) {
+        executor.count_as_rejected(std::mem::take(&mut self.set_aside));
+        let (mut progress, through) = (executor.progress().clone(), step.through);
+        step.record.iter_mut().for_each(|record| record.after.counters = progress.counters);
         let (state_bytes, time) =
             (executor.state_bytes() as u64, executor.time_status(self.engine.clock.now()));
-        let publish = move |live: &mut Live| {
+        let publish = move |live: &mut Live, set_aside| {
+            progress.counters.reject_output(set_aside);
             if live.status == Status::Suspended {
                 (live.status, live.failure, live.suspended_until) = (Status::Running, None, None);
             }
@@ -165,7 +172,7 @@ impl Execution {
             (live.state_bytes, live.time) = (state_bytes, time);
         };
         if step.record.is_none() {
-            return self.query.update(publish);
+            return self.query.update(|live| publish(live, 0));
         }
         let committed = std::mem::replace(
             &mut self.frontiers,
@@ -174,10 +181,9 @@ impl Execution {
         let (engine, query, record) =
             (Arc::clone(&self.engine), Arc::clone(&self.query), Arc::clone(&self.record));
         self.committing = Some(self.engine.runtime.spawn(async move {
-            let commit = step_commit(&engine, &record, step, &committed).await?;
-            engine.store.commit(commit).await?;
-            query.update(publish);
-            Ok(())
+            let set_aside = commit_step(&engine, &record, step, &committed).await?;
+            query.update(|live| publish(live, set_aside));
+            Ok(set_aside)
         }));
     }
 
@@ -191,7 +197,7 @@ impl Execution {
         checkpoints.is_behind(&self.engine, executor.progress().step)
     }
 
-    async fn checkpoint_if_due(&mut self, executor: &Executor) -> Result<()> {
+    async fn checkpoint_if_due(&mut self, executor: &mut Executor) -> Result<()> {
         let is_due = self.engine.clock.now() >= self.checkpoint_due_at()
             || executor.progress().step >= self.last_attempt.1 + MAX_STEPS_PER_CHECKPOINT;
         if is_due
@@ -206,12 +212,18 @@ impl Execution {
 
     /// Starts writing a checkpoint. If that fails the query goes on, as the journal still has
     /// every step, and `Issues` says so.
-    fn checkpoint(&mut self, mut checkpoints: OwnedMutexGuard<Checkpoints>, executor: &Executor) {
+    fn checkpoint(
+        &mut self,
+        mut checkpoints: OwnedMutexGuard<Checkpoints>,
+        executor: &mut Executor,
+    ) {
+        executor.count_as_rejected(std::mem::take(&mut self.set_aside));
+        let sequence = executor.sequence();
         self.last_attempt = (self.engine.clock.now(), executor.progress().step);
         let (snapshot, state_bytes) = (executor.snapshot(), executor.state_bytes() as u64);
         let (engine, query) = (Arc::clone(&self.engine), Arc::clone(&self.query));
         self.engine.runtime.spawn_blocking(move || {
-            let saved = checkpoints.save(&engine, snapshot, state_bytes);
+            let saved = checkpoints.save(&engine, snapshot, sequence, state_bytes);
             query.update(|live| match saved {
                 Ok(at) => (live.last_checkpoint_at, live.checkpoint_failure) = (Some(at), None),
                 Err(error) => {
@@ -220,37 +232,4 @@ impl Execution {
             });
         });
     }
-}
-
-/// One commit of a step's record, its output, its watermarks and its rejected rows.
-async fn step_commit(
-    engine: &Engine,
-    query: &QueryRecord,
-    step: Step,
-    committed: &[Frontier],
-) -> Result<Commit> {
-    let mut commit = Commit::default();
-    let mut writes: Vec<(TopicId, Vec<Rows>)> = Vec::new();
-    let mut frontiers = Vec::new();
-    for (index, SinkOutput { target, rows, frontier }) in step.outputs.into_iter().enumerate() {
-        if let Target::Topic { id, .. } = target {
-            writes.push((id, rows));
-            frontiers.extend((committed.get(index) != Some(&frontier)).then_some((id, frontier)));
-        }
-    }
-    if !step.rejected.is_empty() {
-        let batch = rejected::batch(&query.name, &step.rejected, engine.clock.now())?;
-        writes.push((query.rejected_topic, vec![batch.into()]));
-    }
-    for (id, rows) in writes.into_iter().filter(|(_, rows)| !rows.is_empty()) {
-        let topic = engine.store.snapshot(&[id])?.1.remove(0);
-        commit.append(topic::stage(engine, &topic, rows).await?);
-    }
-    for (id, frontier) in frontiers {
-        commit.set_producer(id, query.id, frontier);
-    }
-    if let Some(record) = step.record {
-        commit.journal_append(query.id, record.after.step, record.encode()?.into());
-    }
-    Ok(commit)
 }

@@ -5,6 +5,7 @@ mod ddl;
 mod driver;
 mod execution;
 mod lifecycle;
+mod output;
 mod record;
 mod registry;
 mod select;

@@ -7,12 +7,12 @@ use std::time::Duration;
 use datafusion::execution::SessionState;
 use freshetdb_dataflow::{Dataflow, OnError};
 use freshetdb_sql::Options;
-use freshetdb_store::{Commit, TopicId};
+use freshetdb_store::{Commit, TableId, TopicId};
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::{self, quote};
 use crate::engine::Engine;
-use crate::planner::{Planner, StreamInput, TimeSettings};
+use crate::planner::{Planner, StreamInput, TimeSettings, Widths};
 use crate::settings::Settings;
 use crate::topic::iso_duration;
 use crate::{Error, ReadFrom, Result};
@@ -33,10 +33,16 @@ pub(crate) struct QueryRecord {
     pub text: String,
     pub settings: Settings,
     pub options: QueryOptions,
-    /// Every topic and view that it needs, in lower case.
+    /// Every topic, table and view that it needs, in lower case.
     pub uses: BTreeSet<String>,
     pub inputs: BTreeMap<TopicId, StreamInput>,
-    pub outputs: Vec<TopicId>,
+    /// The tables that it looks up.
+    #[serde(default)]
+    pub tables: Vec<TableId>,
+    /// The topics and tables that it writes.
+    pub outputs: Vec<u64>,
+    #[serde(default)]
+    pub widths: Widths,
     pub rejected_topic: TopicId,
     /// Newest first.
     pub executions: Vec<u64>,
@@ -131,6 +137,11 @@ impl QueryRecord {
         self.executions.truncate(EXECUTIONS_KEPT);
     }
 
+    /// The topics and tables that it reads.
+    pub(super) fn reads(&self) -> Vec<u64> {
+        self.inputs.keys().chain(&self.tables).copied().collect()
+    }
+
     /// Where reading of `topic` starts when there is no checkpoint.
     pub(super) fn read_from(&self, topic: TopicId) -> &ReadFrom {
         self.inputs
@@ -143,6 +154,7 @@ impl QueryRecord {
     pub(super) fn plan(&self, engine: &Arc<Engine>) -> Result<Dataflow> {
         let state = self.settings.state(engine)?;
         Planner::streaming(engine, &state, self.options.time, self.inputs.clone())
+            .pinned(&self.widths)
             .body(&freshetdb_sql::parse_body(&self.text)?)
     }
 

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use freshetdb_dataflow::{Counters, Progress, TimeStatus};
 use freshetdb_sql::{Name, ObjectKind};
-use freshetdb_store::TopicId;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
@@ -147,29 +146,20 @@ impl Registry {
         self.all().iter().for_each(|query| query.update(|live| live.status = Status::Stopped));
     }
 
-    /// The queries that feed any of `topics`, directly or not, each after those that feed it.
-    pub(super) fn upstream_of(&self, topics: impl IntoIterator<Item = TopicId>) -> Vec<Arc<Query>> {
+    /// The queries that feed any of these topics and tables, directly or not, each after those that feed it.
+    pub(super) fn upstream_of(&self, ids: &[u64]) -> Vec<Arc<Query>> {
         let mut found = Vec::new();
-        collect_upstream(&mut self.all(), &topics.into_iter().collect::<Vec<_>>(), &mut found);
+        collect_upstream(&mut self.all(), ids, &mut found);
         found
     }
 }
 
-fn collect_upstream(
-    unvisited: &mut Vec<Arc<Query>>,
-    topics: &[TopicId],
-    found: &mut Vec<Arc<Query>>,
-) {
-    while let Some(index) = unvisited
-        .iter()
-        .position(|query| query.record().outputs.iter().any(|topic| topics.contains(topic)))
+fn collect_upstream(unvisited: &mut Vec<Arc<Query>>, ids: &[u64], found: &mut Vec<Arc<Query>>) {
+    while let Some(index) =
+        unvisited.iter().position(|query| query.record().outputs.iter().any(|id| ids.contains(id)))
     {
         let query = unvisited.remove(index);
-        collect_upstream(
-            unvisited,
-            &query.record().inputs.keys().copied().collect::<Vec<_>>(),
-            found,
-        );
+        collect_upstream(unvisited, &query.record().reads(), found);
         found.push(query);
     }
 }

@@ -16,7 +16,7 @@ use super::stepper::Stepper;
 use crate::engine::Engine;
 use crate::observer::Reporter;
 use crate::planner::SourceExec;
-use crate::{Error, Result, Span};
+use crate::{Error, Result, Span, table};
 
 /// The unbounded execution plan of `plan`. Its stream ends only when all its topics have.
 pub(crate) fn plan_select(
@@ -42,6 +42,7 @@ pub(crate) fn plan_select(
         state,
         &reads,
         vec![Output { plan: plan.clone(), target: Target::Caller }],
+        table::table_of,
     )?);
     let start = Progress::starting_at(
         flow.inputs().into_iter().filter_map(|topic| starts.remove_entry(&topic)),
@@ -50,7 +51,7 @@ pub(crate) fn plan_select(
     let (engine, schema) = (Arc::clone(engine), Arc::clone(plan.schema().inner()));
     let label = flow.to_string().lines().skip(1).map(str::trim).collect::<Vec<_>>().join(" <- ");
     let unbounded = Boundedness::Unbounded { requires_infinite_memory: false };
-    Ok(SourceExec::new("StreamExec", label, Arc::clone(&schema), unbounded, move |context| {
+    Ok(SourceExec::new("StreamExec", label, Arc::clone(&schema), unbounded, move |_, context| {
         let executor = Executor::try_new(
             "SELECT",
             Arc::clone(&flow),

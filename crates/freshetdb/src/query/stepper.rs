@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use freshetdb_dataflow::{Executor, OnError, Step};
-use freshetdb_store::TopicId;
+use freshetdb_store::{TableId, TopicId};
 use futures::FutureExt;
 use tokio::sync::watch;
 
@@ -12,19 +12,19 @@ use crate::engine::Engine;
 
 pub(super) struct Stepper {
     pub executor: Box<Executor>,
-    inputs: Arc<[TopicId]>,
+    topics: Vec<TopicId>,
+    tables: Vec<TableId>,
     changes: Vec<watch::Receiver<()>>,
 }
 
 impl Stepper {
     pub(super) fn new(engine: &Engine, executor: Executor) -> Self {
-        let inputs: Arc<[_]> =
-            executor.progress().sources.iter().map(|source| source.topic).collect();
-        Self {
-            executor: Box::new(executor),
-            changes: inputs.iter().map(|&topic| engine.store.watch(topic)).collect(),
-            inputs,
-        }
+        let flow = executor.flow();
+        let (topics, tables) = (flow.inputs(), flow.tables());
+        // A step moves the hold on a table forward. Other tables can wait until they are needed.
+        let watched = topics.iter().copied().chain(flow.replayed_tables());
+        let changes = watched.map(|id| engine.store.watch(id)).collect();
+        Self { executor: Box::new(executor), topics, tables, changes }
     }
 
     /// Takes `self`, because an executor is of no use after a failure.
@@ -36,8 +36,8 @@ impl Stepper {
         let shared = Arc::clone(engine);
         let step = engine.compute(move || {
             self.changes.iter_mut().for_each(watch::Receiver::mark_unchanged);
-            let (sequence, topics) = shared.store.snapshot(&self.inputs)?;
-            let step = self.executor.step(sequence, &topics, shared.clock.now(), on_error)?;
+            let inputs = shared.store.snapshot(&self.topics, &self.tables)?;
+            let step = self.executor.step(&inputs, shared.clock.now(), on_error)?;
             Ok((self, step))
         });
         step.await

@@ -15,7 +15,7 @@ pub(crate) async fn wait_for(
 ) -> Result<()> {
     let engine = &session.engine;
     let query = engine.queries.get(name)?;
-    let mut chain = engine.queries.upstream_of(query.record().inputs.keys().copied());
+    let mut chain = engine.queries.upstream_of(&query.record().reads());
     chain.push(Arc::clone(&query));
 
     // Each query in turn takes in all that is committed, which by then includes its feeders' output.

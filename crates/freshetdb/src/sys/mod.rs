@@ -1,6 +1,7 @@
 //! The system's tables, under `.sys/`.
 
 mod columns;
+mod objects;
 mod queries;
 pub(crate) mod rejected;
 
@@ -14,26 +15,29 @@ use datafusion::datasource::TableType;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::logical_expr::Expr;
 use datafusion::physical_plan::ExecutionPlan;
-use freshetdb_store::Topic;
 
 pub(crate) use columns::Columns;
 
+use crate::Result;
 use crate::engine::{Engine, upgrade};
-use crate::{Result, catalog, topic};
 
 /// The target that counts rows and discards them.
 pub(crate) const BLACKHOLE: &str = ".sys/blackhole";
 const QUERIES: &str = ".sys/streaming_queries";
 const REJECTED: &str = ".sys/rejected_rows";
+const STORED_TABLES: &str = ".sys/tables";
+const WRITE_STREAMS: &str = ".sys/write_streams";
 const TOPICS: &str = ".sys/topics";
 
 /// The tables that can be read.
-pub(crate) const TABLES: [&str; 3] = [REJECTED, QUERIES, TOPICS];
+pub(crate) const TABLES: [&str; 5] = [REJECTED, QUERIES, STORED_TABLES, TOPICS, WRITE_STREAMS];
 
 pub(crate) fn table(engine: &Arc<Engine>, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
     let rows = match name.to_lowercase().as_str() {
         QUERIES => queries::rows,
-        TOPICS => topic_rows,
+        TOPICS => objects::topics,
+        STORED_TABLES => objects::tables,
+        WRITE_STREAMS => objects::write_streams,
         REJECTED => return rejected::table(engine).map(Some),
         _ => return Ok(None),
     };
@@ -72,24 +76,4 @@ impl TableProvider for SystemTable {
         let rows = (self.rows)(upgrade(&self.engine)?.as_ref())?;
         Ok(MemorySourceConfig::try_new_exec(&[vec![rows]], self.schema(), projection.cloned())?)
     }
-}
-
-fn topic_rows(engine: &Engine) -> Result<RecordBatch> {
-    let total = |offsets: Vec<u64>| offsets.into_iter().sum::<u64>();
-    let key = |topic: &Arc<Topic>| {
-        Some(topic::key_names(topic.spec()).join(", ")).filter(|key| !key.is_empty())
-    };
-    Columns::of(&catalog::topics(engine))
-        .text("Path", |topic| topic.spec().name.clone())
-        .text("Kind", |topic| if topic.spec().raw { "raw" } else { "typed" }.to_owned())
-        .count("Partitions", |topic| u64::from(topic.spec().partitions))
-        .text("Key", key)
-        .flag("Sealed", |topic| topic.spec().sealed)
-        .count("Rows", |topic| total(topic.end_offsets()) - total(topic.start_offsets()))
-        .count("RemovedRows", |topic| total(topic.start_offsets()))
-        .count("StoredBytes", |topic| topic.stored_bytes())
-        .text("RetentionPeriod", |topic| topic.spec().retention_period.map(topic::iso_duration))
-        .count("RetentionStorageMb", |topic| topic.spec().retention_bytes.map(|bytes| bytes >> 20))
-        .text("Watermark", |topic| topic::watermark_text(topic.spec()).map(str::to_owned))
-        .finish()
 }

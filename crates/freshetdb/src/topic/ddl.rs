@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::arrow::datatypes::Field;
-use freshetdb_dataflow::{Decoding, TopicRead, check_watermark};
+use freshetdb_dataflow::{Decoding, METADATA_COLUMNS, TopicRead, check_watermark};
 use freshetdb_sql::sqlparser::ast::{self, Ident, Spanned};
 use freshetdb_sql::{Column, Name, ObjectKind, Options, Setting};
 use freshetdb_store::{Commit, MAX_PARTITIONS, Topic, TopicSpec};
 
-use super::types::{schema_of, sql_type};
+use super::types::{column_sql, schema_of};
 use crate::catalog::{self, quote, quote_text};
 use crate::engine::Engine;
 use crate::planner::{TimeSettings, watermark_expr};
@@ -33,7 +33,9 @@ pub(crate) async fn create(
     let engine = &session.engine;
     let mut spec = match columns {
         [] => TopicSpec::raw(&name.text),
-        columns => TopicSpec::typed(&name.text, schema_of(&session.state(), columns)?),
+        columns => {
+            TopicSpec::typed(&name.text, schema_of(&session.state(), columns, &METADATA_COLUMNS)?)
+        }
     };
     spec.properties.insert("owner".to_owned(), crate::query::ROOT.to_owned());
     if let Some(key) = options.take("key") {
@@ -178,14 +180,7 @@ pub(crate) fn iso_duration(duration: Duration) -> String {
 /// The statement that makes a topic like this one.
 pub(crate) fn definition(topic: &Topic) -> String {
     let spec = topic.spec();
-    let column = |field: &Arc<Field>| {
-        format!(
-            "{} {}{}",
-            quote(field.name()),
-            sql_type(field.data_type()),
-            if field.is_nullable() { "" } else { " NOT NULL" }
-        )
-    };
+    let column = |field: &Arc<Field>| column_sql(field, field.is_nullable());
     let watermark = spec.properties.get(WATERMARK_COLUMN).zip(watermark_text(spec));
     let watermark =
         watermark.map(|(column, expr)| format!("WATERMARK FOR {} AS {expr}", quote(column)));

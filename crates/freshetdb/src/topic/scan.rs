@@ -1,6 +1,5 @@
 //! A topic as a finite table: all that is stored when the query starts, in commit order.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
@@ -8,9 +7,8 @@ use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::{TableType, source_as_provider};
-use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::execution_plan::Boundedness;
 use freshetdb_dataflow::{Decoding, Reader, position_of};
@@ -18,9 +16,10 @@ use freshetdb_store::{Budget, Extent, Topic, TopicId};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::prune::{can_prune, offset_ranges};
+use crate::Result;
+use crate::catalog::Snapshots;
 use crate::engine::{Engine, upgrade};
 use crate::planner::SourceExec;
-use crate::{Error, Result};
 
 /// About one stored block.
 pub(super) const BATCH: Budget = Budget { rows: 4096, bytes: 512 << 10 };
@@ -55,23 +54,9 @@ impl TopicTable {
     }
 }
 
-/// The topics of one query as of one commit, so that it sees no commit in part.
-pub(crate) struct Snapshots(HashMap<TopicId, Arc<Topic>>);
-
-impl Snapshots {
-    pub(crate) fn take(engine: &Engine, plan: &LogicalPlan) -> Result<Self> {
-        let mut ids = Vec::new();
-        plan.apply_with_subqueries(|node| {
-            if let LogicalPlan::TableScan(scan) = node
-                && let Ok(provider) = source_as_provider(&scan.source)
-                && let Some(table) = provider.downcast_ref::<TopicTable>()
-            {
-                ids.push(table.topic);
-            }
-            Ok(TreeNodeRecursion::Continue)
-        })?;
-        Ok(Self(ids.iter().copied().zip(engine.store.snapshot(&ids)?.1).collect()))
-    }
+/// The topic that `scan` reads to its present end, if it reads one.
+pub(crate) fn topic_of(scan: &TableScan) -> Option<TopicId> {
+    Some(source_as_provider(&scan.source).ok()?.downcast_ref::<TopicTable>()?.topic)
 }
 
 #[async_trait]
@@ -103,14 +88,7 @@ impl TableProvider for TopicTable {
         _limit: Option<usize>,
     ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
         let engine = upgrade(&self.engine)?;
-        let pinned = state
-            .config()
-            .get_extension::<Snapshots>()
-            .and_then(|snapshots| snapshots.0.get(&self.topic).cloned());
-        let topic = match pinned {
-            Some(topic) => topic,
-            None => engine.store.snapshot(&[self.topic]).map_err(Error::from)?.1.remove(0),
-        };
+        let topic = Snapshots::topic(&engine, state, self.topic)?;
         let projection =
             projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
         let reader = Arc::new(Reader::try_new(&self.decoding, &projection)?);
@@ -126,7 +104,7 @@ impl TableProvider for TopicTable {
             label,
             schema,
             Boundedness::Bounded,
-            move |_| {
+            move |_, _| {
                 let (engine, topic, reader, mut ranges) =
                     (Arc::clone(&engine), Arc::clone(&topic), Arc::clone(&reader), ranges.clone());
                 let read_ahead = 2 * engine.environment.scheduler.workers();

@@ -86,7 +86,7 @@ impl Cursor {
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
         loop {
             self.changes.mark_unchanged();
-            let topic = self.engine.store.snapshot(&[self.topic])?.1.remove(0);
+            let topic = self.engine.store.snapshot(&[self.topic], &[])?.topics.remove(0);
             self.offsets.resize(topic.spec().partitions as usize, 0);
             if self.offsets != topic.end_offsets() {
                 let mut offsets = self.offsets.clone();

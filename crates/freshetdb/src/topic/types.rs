@@ -6,7 +6,6 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit}
 use datafusion::common::DFSchema;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::ExprSchemable;
-use freshetdb_dataflow::METADATA_COLUMNS;
 use freshetdb_formats::sql_name;
 use freshetdb_sql::Column;
 use freshetdb_sql::sqlparser::ast::{self, CastKind};
@@ -15,11 +14,15 @@ use crate::catalog::quote;
 use crate::planner::scalar;
 use crate::{Error, Result};
 
-pub(crate) fn schema_of(state: &SessionState, columns: &[Column]) -> Result<SchemaRef> {
-    let field = |Column { name, data_type, nullable }: &Column| {
-        if METADATA_COLUMNS.iter().any(|reserved| reserved.eq_ignore_ascii_case(&name.value)) {
+pub(crate) fn schema_of(
+    state: &SessionState,
+    columns: &[Column],
+    reserved: &[&str],
+) -> Result<SchemaRef> {
+    let field = |Column { name, data_type, nullable, .. }: &Column| {
+        if reserved.iter().any(|reserved| reserved.eq_ignore_ascii_case(&name.value)) {
             return Err(Error::sql(
-                format!("the name {} is reserved: every topic has that column", name.value),
+                format!("the name {} is reserved for a column that Freshet adds", name.value),
                 name.span,
             ));
         }
@@ -61,8 +64,17 @@ fn arrow_type(state: &SessionState, sql: &ast::DataType) -> Result<DataType> {
     }
 }
 
-/// A type as a column definition spells it.
-pub(super) fn sql_type(data_type: &DataType) -> String {
+/// A column's name, type and `NOT NULL`, as its definition spells them.
+pub(crate) fn column_sql(field: &Field, nullable: bool) -> String {
+    format!(
+        "{} {}{}",
+        quote(field.name()),
+        sql_type(field.data_type()),
+        if nullable { "" } else { " NOT NULL" }
+    )
+}
+
+fn sql_type(data_type: &DataType) -> String {
     match data_type {
         DataType::Timestamp(_, Some(_)) => format!("{} WITH TIME ZONE", sql_name(data_type)),
         DataType::List(item) => format!("{}[]", sql_type(item.data_type())),

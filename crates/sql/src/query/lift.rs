@@ -41,9 +41,20 @@ pub(super) fn select_all_from() -> [Token; 3] {
 impl Reader<'_> {
     /// Consumes tokens up to the end of the statement: a `;`, `END DO` or the end of the text.
     pub(super) fn lift(&mut self) -> Result<Lifted> {
+        self.lift_until(None)
+    }
+
+    /// Stops also at `closing`, outside brackets.
+    pub(super) fn lift_until(&mut self, closing: Option<Token>) -> Result<Lifted> {
         let mut lifted = Lifted::default();
-        let mut open_cases = 0_usize;
+        let (mut open_cases, mut depth) = (0_usize, 0);
         while !matches!(self.peek(0), Token::SemiColon | Token::EOF) {
+            match self.peek(0) {
+                next if depth == 0 && Some(next) == closing.as_ref() => break,
+                Token::LParen => depth += 1,
+                Token::RParen => depth -= 1,
+                _ => {}
+            }
             let is_field = lifted.tokens.last().is_some_and(|last| last.token == Token::Period);
             if is_field || !matches!(self.peek(0), Token::Word(_)) {
                 lifted.tokens.push(self.parser.next_token());

@@ -17,6 +17,7 @@ use self::lift::Lifted;
 use self::normalise::normalise;
 use crate::body::Definition;
 use crate::error::{Error, Result};
+use crate::name::Name;
 use crate::options::Options;
 use crate::reader::{Reader, expected, keyword_of, new_parser, starts_query};
 use crate::statement::Statement;
@@ -39,6 +40,20 @@ pub struct Query {
     pub reads: Vec<Options>,
     /// The query as written.
     pub text: String,
+}
+
+impl Query {
+    /// `SELECT * FROM name`, with errors that point at the name.
+    pub(crate) fn all_of(name: &Name) -> Result<Self> {
+        let mut query = crate::parse_query("SELECT * FROM t")?;
+        if let ast::SetExpr::Select(select) = query.ast.body.as_mut()
+            && let ast::TableFactor::Table { name: path, .. } = &mut select.from[0].relation
+        {
+            *path = vec![ast::Ident::with_quote_and_span('`', name.span, &name.text)].into();
+        }
+        query.text = query.ast.to_string();
+        Ok(query)
+    }
 }
 
 /// The index in [`Query::reads`] of the options of a table with these hints.
@@ -67,9 +82,31 @@ impl Reader<'_> {
 
     /// Reads an expression, and stops at the first token that cannot continue it.
     pub(crate) fn expr(&mut self) -> Result<Expr> {
-        let mut expr = self.parser.parse_expr()?;
+        self.expr_above(0)
+    }
+
+    /// Stops also at an operator that binds no tighter than `precedence`.
+    pub(crate) fn expr_above(&mut self, precedence: u8) -> Result<Expr> {
+        let mut expr = self.parser.parse_subexpr(precedence)?;
         normalise(&mut expr, 0, &self.parser)?;
         Ok(expr)
+    }
+
+    /// Reads `(query)`.
+    pub(crate) fn bracketed_query(&mut self) -> Result<Query> {
+        self.parser.expect_token(&Token::LParen)?;
+        let start = self.span();
+        let Lifted { tokens, reads } = self.lift_until(Some(Token::RParen))?;
+        let ast = self.parse_lifted(tokens, reads.len(), Parser::parse_query)?;
+        let text = self.text(self.span_from(start));
+        self.parser.expect_token(&Token::RParen)?;
+        Ok(Query { ast, reads, text })
+    }
+
+    /// Reads a statement that holds queries, and the options of its reads.
+    pub(crate) fn statement_with_reads(&mut self) -> Result<(ast::Statement, Vec<Options>)> {
+        let Lifted { tokens, reads } = self.lift()?;
+        Ok((self.parse_lifted(tokens, reads.len(), Parser::parse_statement)?, reads))
     }
 
     /// Reads a statement that is left to DataFusion.

@@ -124,7 +124,7 @@ fn a_body_holds_only_definitions_and_inserts() {
     for (body, message, fault) in [
         ("SELECT 1;", "goes nowhere", "SELECT"),
         ("DROP TOPIC t;", "DROP is not allowed", "DROP"),
-        ("UPSERT INTO t SELECT 1;", "needs a table", "UPSERT"),
+        ("MERGE INTO t;", "MERGE is not allowed", "MERGE"),
         ("$a = 1;", "at least one INSERT", "END"),
         ("INSERT INTO o SELECT 1;\n INSERT INTO o SELECT 1 + ]", "an expression", "]"),
         ("$a = 1 + (SELECT 1 FROM t WITH (x = 1));", "read options", "x = 1"),
@@ -138,12 +138,12 @@ fn a_body_holds_only_definitions_and_inserts() {
 #[test]
 fn other_statements_are_named_as_not_supported() {
     for (sql, name, fault) in [
-        ("create table t (a INT)", "CREATE TABLE", "create table"),
+        ("create index i ON t (a)", "CREATE INDEX", "create index"),
         ("CREATE EXTERNAL TABLE t", "CREATE EXTERNAL TABLE", "CREATE EXTERNAL TABLE"),
-        ("UPDATE t SET a = 1", "UPDATE", "UPDATE"),
-        ("UPSERT INTO t VALUES (1)", "UPSERT", "UPSERT"),
+        ("UPDATE t SET a = 1 RETURNING a", "RETURNING", "UPDATE"),
+        ("ALTER TABLE t RENAME TO u", "ALTER TABLE ... RENAME", "RENAME"),
         ("BEGIN", "BEGIN", "BEGIN"),
-        ("COPY t TO 'f'", "COPY TO", "TO"),
+        ("COPY t TO STDOUT", "COPY ... TO STDOUT", "STDOUT"),
         ("ALTER STREAMING QUERY q RESET", "ALTER STREAMING QUERY ... RESET", "RESET"),
         ("INSERT OVERWRITE t VALUES (1)", "INSERT OVERWRITE", "OVERWRITE"),
         ("INSERT INTO t VALUES (1) ON CONFLICT DO NOTHING", "ON CONFLICT", "ON CONFLICT"),

@@ -1,4 +1,5 @@
-//! Applying durable entries. The same code runs after a sync and in recovery, and cannot fail.
+//! Applying durable entries. The same code runs after a sync and in recovery. It fails only if
+//! rows that it has verified cannot be decoded.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -9,14 +10,14 @@ use tokio::sync::watch;
 use super::{Catalog, CommitEntry, Entry, Op, Retention, TopicState, Upkeep};
 use crate::spec::folded;
 use crate::topic::{Content, Cut, Stamp};
-use crate::{Frontier, Receipt, Topic, TopicId};
+use crate::{Frontier, Receipt, Result, Topic, TopicId};
 
 /// What remains to be done for applied entries once the locks are released.
 #[derive(Default)]
 pub(crate) struct Effects {
     /// The watchers to wake.
     pub changed: BTreeMap<(TopicId, u64), watch::Sender<()>>,
-    /// The time at which rows next expire may have moved.
+    /// The time at which rows or a stream next expire may have moved.
     pub expiry_moved: bool,
 }
 
@@ -34,39 +35,38 @@ impl Effects {
 }
 
 impl Catalog {
-    pub fn replay(&mut self, entry: Entry) {
+    pub fn replay(&mut self, entry: Entry) -> Result<()> {
         match entry {
-            Entry::Commit(commit) => drop(self.apply(commit, &mut Effects::default())),
+            Entry::Commit(commit) => self.apply(commit, &mut Effects::default()).map(drop),
             Entry::Upkeep(upkeep) => self.apply_upkeep(upkeep),
         }
     }
 
-    pub fn apply(&mut self, commit: CommitEntry, effects: &mut Effects) -> Receipt {
+    pub fn apply(&mut self, commit: CommitEntry, effects: &mut Effects) -> Result<Receipt> {
         self.counters.sequence = commit.sequence;
         self.counters.write_time = commit.write_time;
         self.counters.next_id = commit.next_id;
-        let mut appended = Vec::new();
+        let (sequence, write_time) = (commit.sequence, commit.write_time);
+        let mut receipt =
+            Receipt { sequence, write_time, appended: Vec::new(), streams: Vec::new() };
         let mut new_producers = BTreeSet::new();
         for op in commit.ops {
             if let Op::SetProducer { topic, .. } | Op::RemoveProducer { topic, .. } = op {
                 new_producers.insert(topic);
             }
-            self.apply_op(op, &mut appended, effects);
+            if let Some(op) = self.apply_table_op(op, &mut receipt, effects)? {
+                self.apply_op(op, &mut receipt, effects);
+            }
         }
         // Last, so that the commit's extents carry the frontier from before it.
         for topic in new_producers {
             self.update_frontier(topic, effects);
         }
-        Receipt { sequence: commit.sequence, write_time: commit.write_time, appended }
+        Ok(receipt)
     }
 
     /// Gives `None` if the op names something that does not exist, and so does nothing.
-    fn apply_op(
-        &mut self,
-        op: Op,
-        appended: &mut Vec<(TopicId, u32, Range<u64>)>,
-        effects: &mut Effects,
-    ) -> Option<()> {
+    fn apply_op(&mut self, op: Op, receipt: &mut Receipt, effects: &mut Effects) -> Option<()> {
         match op {
             Op::CreateTopic { topic, spec } => {
                 let (created, segments) = (self.counters.sequence, self.segments.clone());
@@ -86,11 +86,14 @@ impl Catalog {
                 self.names.remove(&folded(&state.topic.spec().name));
                 self.tail_bytes -= state.topic.tail_bytes;
                 state.topic.retire();
+                self.drop_streams_on(topic, effects);
                 effects.wake_watchers(&state);
             }
             Op::Append { topic, contents, .. } => {
                 let spans = self.append(topic, contents, effects)?.into_iter();
-                appended.extend(spans.map(|(partition, offsets)| (topic, partition, offsets)));
+                receipt
+                    .appended
+                    .extend(spans.map(|(partition, offsets)| (topic, partition, offsets)));
             }
             Op::Put { key, value } => drop(self.records.insert(key, value)),
             Op::Delete { key } => drop(self.records.remove(&key)),
@@ -121,6 +124,7 @@ impl Catalog {
             Op::RemoveProducer { topic, producer } => {
                 self.topics.get_mut(&topic)?.producers.remove(&producer);
             }
+            _ => {}
         }
         Some(())
     }
@@ -163,7 +167,7 @@ impl Catalog {
         }
     }
 
-    pub fn apply_upkeep(&mut self, upkeep: Upkeep) {
+    pub fn apply_upkeep(&mut self, upkeep: Upkeep) -> Result<()> {
         match upkeep {
             Upkeep::BeginEpoch => self.counters.epoch += 1,
             Upkeep::Replace { topic, created, piece } => match self.incarnation(topic, created) {
@@ -176,7 +180,18 @@ impl Catalog {
                     self.reshape(topic, |topic| topic.trim(cut));
                 }
             }
+            Upkeep::ReplaceParts { table, span, file } => self.replace_parts(table, span, file)?,
+            Upkeep::ExpireStream { stream, last_call } => {
+                if self
+                    .streams
+                    .get(&stream)
+                    .is_some_and(|found| found.position.last_call == last_call)
+                {
+                    self.drop_stream(stream, &mut Effects::default());
+                }
+            }
         }
+        Ok(())
     }
 
     /// The topic, unless it was dropped since, even if its id is in use again.

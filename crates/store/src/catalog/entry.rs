@@ -1,13 +1,17 @@
 //! What the log stores. The order of variants and fields here is part of the stored format.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::envelope::Payload;
+use crate::table::{self, Intent, Keys, Outcome};
 use crate::topic::{Content, Cut, Piece};
-use crate::{Frontier, TopicId, TopicSpec};
+use crate::{
+    Frontier, StreamCall, StreamPosition, StreamSpec, TableId, TableSpec, TopicId, TopicSpec,
+};
 
 /// Generic so that it can be written from a reference.
 #[derive(Serialize, Deserialize)]
@@ -84,6 +88,59 @@ pub(crate) enum Op {
         topic: TopicId,
         producer: u64,
     },
+    CreateTable {
+        table: TableId,
+        spec: Arc<TableSpec>,
+        /// This and the like are set by validation. In recovery the index is left unloaded.
+        #[serde(skip)]
+        keys: Option<Keys>,
+    },
+    AlterTable {
+        table: TableId,
+        spec: Arc<TableSpec>,
+    },
+    DropTable {
+        table: TableId,
+    },
+    CloneTable {
+        source: TableId,
+        table: TableId,
+        name: String,
+    },
+    Truncate {
+        table: TableId,
+        #[serde(skip)]
+        keys: Option<Keys>,
+    },
+    Write {
+        table: TableId,
+        contents: Vec<table::Content>,
+        /// Validation completes it from `staged`.
+        outcome: Box<Outcome>,
+        #[serde(skip)]
+        staged: Option<(Arc<TableSpec>, Arc<Intent>)>,
+        #[serde(skip)]
+        keys: Option<Keys>,
+    },
+    HoldTable {
+        table: TableId,
+        holder: u64,
+        after: Option<u64>,
+    },
+    CreateStream {
+        stream: u64,
+        spec: Arc<StreamSpec>,
+    },
+    CallStream {
+        stream: u64,
+        /// Validation works it out from `call` and its writer.
+        position: StreamPosition,
+        #[serde(skip)]
+        call: Option<(StreamCall, Option<u64>)>,
+    },
+    DropStream {
+        stream: u64,
+    },
 }
 
 impl Op {
@@ -105,6 +162,10 @@ impl Op {
                 let text: usize = properties.map(|(key, value)| key.len() + value.len()).sum();
                 spec.name.len() + spec.schema.fields().size() + text
             }
+            Self::Write { contents, staged, .. } => {
+                let removed = staged.as_ref().map_or(0, |(_, intent)| intent.removed.len() / 8);
+                (contents.iter().map(table::Content::log_bytes).sum::<u64>() + removed) as usize
+            }
             _ => 0,
         };
         32 + variable as u64
@@ -116,7 +177,11 @@ impl Op {
             Self::CreateTopic { topic: id, .. }
             | Self::JournalAppend { journal: id, .. }
             | Self::SetHold { holder: id, .. }
-            | Self::SetProducer { producer: id, .. } => Some(id),
+            | Self::SetProducer { producer: id, .. }
+            | Self::CreateTable { table: id, .. }
+            | Self::CloneTable { table: id, .. }
+            | Self::HoldTable { holder: id, .. }
+            | Self::CreateStream { stream: id, .. } => Some(id),
             _ => None,
         }
     }
@@ -133,6 +198,10 @@ pub(crate) enum Upkeep {
     Replace { topic: TopicId, created: u64, piece: Box<Piece> },
     /// Retention removes the oldest extents.
     Trim { topic: TopicId, created: u64, rule: Retention, cut: Cut },
+    /// A new file, or none, takes over a run of a table's parts.
+    ReplaceParts { table: TableId, span: Range<u64>, file: Option<table::Content> },
+    /// A stream has outlived its time to live.
+    ExpireStream { stream: u64, last_call: i64 },
 }
 
 /// The setting under which a trim was planned.

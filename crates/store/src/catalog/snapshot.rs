@@ -8,20 +8,38 @@ use super::{Catalog, Counters, Journal, TopicState};
 use crate::envelope::{self, Kind, Payload};
 use crate::objects::Objects;
 use crate::segment::Segments;
+use crate::table::{OpenFiles, StoredTable};
 use crate::topic::{Piece, TopicHead};
-use crate::{Frontier, Result, Topic};
+use crate::{Error, Frontier, Result, Stream, Table, Topic};
 
 const PATH: &str = "catalog/snapshot";
 
 /// The catalog as it stood at the start of a log file, tails included.
-#[derive(Serialize, Deserialize)]
 pub(crate) struct Snapshot {
+    base: Base,
+    tables: Vec<Arc<Table>>,
+    streams: Vec<Stream>,
+    first_columns: Vec<usize>,
+}
+
+/// All that format version 1 stores.
+#[derive(Serialize, Deserialize)]
+struct Base {
     /// The log file that follows.
-    pub log_file: u64,
+    log_file: u64,
     counters: Counters,
     topics: Vec<StoredTopic>,
     records: BTreeMap<String, Payload>,
     journals: BTreeMap<u64, Journal>,
+}
+
+/// What follows the base from version 2 on.
+#[derive(Default, Serialize, Deserialize)]
+struct Extension {
+    tables: Vec<StoredTable>,
+    streams: Vec<Stream>,
+    /// For each topic of the base.
+    first_columns: Vec<usize>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,42 +59,70 @@ impl Snapshot {
             holds: state.holds.clone(),
             producers: state.producers.clone(),
         };
-        Self {
+        let base = Base {
             log_file,
             counters: catalog.counters,
             topics: catalog.topics.values().map(store).collect(),
             records: catalog.records.clone(),
             journals: catalog.journals.clone(),
+        };
+        Self {
+            base,
+            tables: catalog.tables.values().map(|state| state.table.clone()).collect(),
+            streams: catalog.streams.values().cloned().collect(),
+            first_columns: catalog.topics.values().map(|state| state.topic.first_columns).collect(),
         }
     }
 
+    /// The log file that follows.
+    pub fn log_file(&self) -> u64 {
+        self.base.log_file
+    }
+
     /// Replaces the stored snapshot, atomically, and returns the size of the new one.
-    pub fn save(&self, objects: &Objects) -> Result<u64> {
-        let parts = envelope::seal_value(Kind::Snapshot, self)?;
+    pub fn save(self, objects: &Objects) -> Result<u64> {
+        let Self { base, tables, streams, first_columns } = self;
+        let tables = tables.iter().map(|table| table.store()).collect::<Result<_>>()?;
+        let extension = Extension { tables, streams, first_columns };
+        let parts = envelope::seal_value(Kind::Snapshot, &(base, extension))?;
         let size = envelope::total_len(&parts);
         objects.put(&Path::from(PATH), parts)?;
         Ok(size)
     }
 
-    pub fn load(objects: &Objects) -> Result<Option<Self>> {
-        let stored = objects.get(&Path::from(PATH))?;
-        stored.map(|data| envelope::open_value(Kind::Snapshot, &PATH, &data)).transpose()
-    }
+    /// The stored catalog, if there is one, and the log file that follows it.
+    pub fn load(segments: &Arc<Segments>) -> Result<Option<(u64, Catalog)>> {
+        let Some(stored) = segments.objects.get(&Path::from(PATH))? else {
+            return Ok(None);
+        };
+        let payload = envelope::open(Kind::Snapshot, &PATH, &stored)?;
+        let decoded = match envelope::version(&stored) {
+            1 => postcard::from_bytes(&payload).map(|base| (base, Extension::default())),
+            _ => postcard::from_bytes::<(Base, _)>(&payload),
+        };
+        let (base, extension) = decoded.map_err(|cause| Error::damaged(PATH, cause))?;
 
-    pub fn into_catalog(self, segments: &Arc<Segments>) -> Catalog {
         let mut catalog = Catalog {
-            counters: self.counters,
-            records: self.records,
-            journals: self.journals,
+            counters: base.counters,
+            records: base.records,
+            journals: base.journals,
             ..Catalog::new(segments.clone())
         };
-        for stored in self.topics {
+        let mut first_columns = extension.first_columns.into_iter();
+        for stored in base.topics {
+            let mut topic = Topic::restore(stored.head, stored.pieces, segments.clone());
+            topic.first_columns = first_columns.next().unwrap_or(topic.first_columns);
             catalog.insert(TopicState {
                 holds: stored.holds,
                 producers: stored.producers,
-                ..TopicState::new(Topic::restore(stored.head, stored.pieces, segments.clone()))
+                ..TopicState::new(topic)
             });
         }
-        catalog
+        let mut files = OpenFiles::default();
+        for stored in extension.tables {
+            catalog.insert_table(Table::restore(stored, &mut files, segments.clone())?);
+        }
+        extension.streams.into_iter().for_each(|stream| catalog.insert_stream(stream));
+        Ok(Some((base.log_file, catalog)))
     }
 }

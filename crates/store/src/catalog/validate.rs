@@ -3,40 +3,63 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::validate_tables::Draft;
 use super::{Catalog, Op};
 use crate::spec::folded;
-use crate::{Error, Result, TopicId, TopicSpec};
+use crate::table::Applied;
+use crate::{Error, Result, Stream, TableId, TopicId, TopicSpec};
 
 /// The changes on which the validity of later ones depends. `None` stands for a removal.
 #[derive(Default)]
-struct Overlay {
+pub(super) struct Overlay {
     topics: HashMap<TopicId, Option<Arc<TopicSpec>>>,
     names: HashMap<String, Option<TopicId>>,
     journals: HashMap<u64, Option<u64>>,
+    pub tables: HashMap<TableId, Option<Draft>>,
+    pub streams: HashMap<u64, Option<Stream>>,
 }
 
 /// Sees the catalog as it will be after the commits accepted so far.
 pub(crate) struct Validator<'a> {
-    catalog: &'a Catalog,
-    accepted: Overlay,
-    current: Overlay,
+    pub(super) catalog: &'a Catalog,
+    /// The time that the commits will have.
+    pub(super) now: i64,
+    pub(super) accepted: Overlay,
+    pub(super) current: Overlay,
+    /// What the current commit has done to key indexes.
+    pub(super) applied: Vec<Applied>,
 }
 
 impl<'a> Validator<'a> {
-    pub fn new(catalog: &'a Catalog) -> Self {
-        Self { catalog, accepted: Overlay::default(), current: Overlay::default() }
+    pub fn new(catalog: &'a Catalog, now: i64) -> Self {
+        Self {
+            catalog,
+            now,
+            accepted: Overlay::default(),
+            current: Overlay::default(),
+            applied: Vec::new(),
+        }
     }
 
     /// Checks the next commit. Later ones see it only after [`accept`](Self::accept).
-    pub fn check(&mut self, ops: &[Op]) -> Result<()> {
+    pub fn check(&mut self, ops: &mut [Op]) -> Result<()> {
+        self.reject();
+        ops.iter_mut().try_for_each(|op| self.check_op(op).and_then(|()| self.check_table_op(op)))
+    }
+
+    /// Takes back the last commit that was checked, unless it was accepted.
+    fn reject(&mut self) {
         self.current = Overlay::default();
-        ops.iter().try_for_each(|op| self.check_op(op))
+        self.applied.drain(..).rev().for_each(Applied::undo);
     }
 
     pub fn accept(&mut self) {
         self.accepted.topics.extend(self.current.topics.drain());
         self.accepted.names.extend(self.current.names.drain());
         self.accepted.journals.extend(self.current.journals.drain());
+        self.accepted.tables.extend(self.current.tables.drain());
+        self.accepted.streams.extend(self.current.streams.drain());
+        self.applied.drain(..).for_each(Applied::settle);
     }
 
     fn check_op(&mut self, op: &Op) -> Result<()> {
@@ -74,7 +97,8 @@ impl<'a> Validator<'a> {
     fn check_append(&self, topic: TopicId, staged_for: &TopicSpec) -> Result<()> {
         // Rows that do not fit were staged for a dropped topic whose id is in use again.
         let fits = |spec: &&Arc<TopicSpec>| {
-            spec.schema == staged_for.schema && spec.partitions >= staged_for.partitions
+            spec.schema.fields().starts_with(staged_for.schema.fields())
+                && spec.partitions >= staged_for.partitions
         };
         match self.spec(topic).filter(fits) {
             None => Err(Error::TopicNotFound { topic: staged_for.name.clone() }),
@@ -101,11 +125,11 @@ impl<'a> Validator<'a> {
         Ok(spec)
     }
 
-    fn changed<'s, T>(&'s self, find: impl Fn(&'s Overlay) -> Option<T>) -> Option<T> {
+    pub(super) fn changed<'s, T>(&'s self, find: impl Fn(&'s Overlay) -> Option<T>) -> Option<T> {
         find(&self.current).or_else(|| find(&self.accepted))
     }
 
-    fn spec(&self, topic: TopicId) -> Option<&Arc<TopicSpec>> {
+    pub(super) fn spec(&self, topic: TopicId) -> Option<&Arc<TopicSpec>> {
         self.changed(|overlay| overlay.topics.get(&topic).map(Option::as_ref))
             .unwrap_or_else(|| self.catalog.topic(topic).map(|topic| &topic.head.spec))
     }
@@ -118,5 +142,11 @@ impl<'a> Validator<'a> {
     fn last_number(&self, journal: u64) -> Option<u64> {
         self.changed(|overlay| overlay.journals.get(&journal).copied())
             .unwrap_or_else(|| Some(self.catalog.journals.get(&journal)?.last))
+    }
+}
+
+impl Drop for Validator<'_> {
+    fn drop(&mut self) {
+        self.reject();
     }
 }

@@ -84,6 +84,10 @@ impl Log {
         if self.end.offset == frame::FIRST_FRAME as u64 {
             return Ok(self.end.file);
         }
+        self.begin_next_file(now)
+    }
+
+    fn begin_next_file(&mut self, now: i64) -> Result<u64> {
         let next = Self::create(self.device.clone(), self.end.file + 1, now)?;
         self.write(Frame::new(), frame::CONTINUED)?;
         *self = next;

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 
 use super::frame::{self, FIRST_FRAME};
 use super::{ENTRY_COST, FileName, Log, Position};
-use crate::{Error, LogDevice, Result};
+use crate::{Error, FORMAT_VERSION, LogDevice, Result, envelope};
 
 /// Replays the log from the start of file `first` and returns it ready for writing.
 ///
@@ -19,7 +19,7 @@ pub(crate) fn recover<E: DeserializeOwned>(
     closed_at: Option<Position>,
     is_new: impl FnOnce() -> Result<bool>,
     now: i64,
-    mut apply: impl FnMut(E),
+    mut apply: impl FnMut(E) -> Result<()>,
 ) -> Result<Log> {
     let files = device.list()?;
     if never_began(&*device, &files, first)? && is_new()? {
@@ -65,7 +65,12 @@ pub(crate) fn recover<E: DeserializeOwned>(
     }
     // What a killed process wrote may be only in the page cache, and is about to become visible.
     device.sync(number)?;
-    Ok(Log { device, end, salt: last.salt, replay_cost })
+    let mut log = Log { device, end, salt: last.salt, replay_cost };
+    // An earlier release must see a newer version, not entries that it would take for damage.
+    if last.version < FORMAT_VERSION {
+        log.begin_next_file(now)?;
+    }
+    Ok(log)
 }
 
 /// Whether there is no log, or only the torn header of its first file.
@@ -83,6 +88,7 @@ fn has_frames(file: &[u8]) -> bool {
 }
 
 struct ReplayedFile {
+    version: u32,
     salt: u64,
     /// The end of the last whole frame.
     end: u64,
@@ -94,7 +100,7 @@ struct ReplayedFile {
 fn replay_file<E: DeserializeOwned>(
     device: &dyn LogDevice,
     number: u64,
-    apply: &mut impl FnMut(E),
+    apply: &mut impl FnMut(E) -> Result<()>,
 ) -> Result<ReplayedFile> {
     let file = device.read(number)?;
     let salt = frame::read_file_header(number, &file)?;
@@ -108,7 +114,7 @@ fn replay_file<E: DeserializeOwned>(
             let entry;
             (entry, rest) =
                 postcard::take_from_bytes(rest).map_err(|_| damaged(at, "cannot be decoded"))?;
-            apply(entry);
+            apply(entry)?;
             entries += 1;
         }
         continued = frame.kind == frame::CONTINUED;
@@ -118,5 +124,12 @@ fn replay_file<E: DeserializeOwned>(
     if torn && frame::was_synced_past(&file, at, salt) {
         return Err(damaged(at, "fails its checksum, and later records exist"));
     }
-    Ok(ReplayedFile { salt, end: at as u64, entries, continued, torn })
+    Ok(ReplayedFile {
+        version: envelope::version(&file),
+        salt,
+        end: at as u64,
+        entries,
+        continued,
+        torn,
+    })
 }

@@ -1,9 +1,11 @@
 //! Upkeep: retention, flushes, merges, snapshots and the removal of files.
 
+mod compact;
 mod retention;
 mod rewrite;
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -14,11 +16,11 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::Runtime;
 use tokio::time::timeout;
 
-use crate::catalog::{Retention, Upkeep};
+use crate::catalog::{Catalog, Retention, Upkeep};
 use crate::committer::Committer;
 use crate::segment::{SegmentId, Uncommitted};
 use crate::topic::{Cut, Piece};
-use crate::{Error, LogDevice, Result, StoreOptions, Topic, TopicId, log};
+use crate::{Error, LogDevice, Result, StoreOptions, Stream, Table, TableId, Topic, TopicId, log};
 
 /// A tail below this size goes into a snapshot as it is, instead of making a tiny segment.
 const SNAPSHOT_TAIL_BYTES: u64 = 64 << 10;
@@ -30,8 +32,11 @@ const EXPIRY_INTERVAL: i64 = 1_000_000_000;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-/// Whether a topic that has just changed needs upkeep.
-pub(crate) fn is_due(topic: &Topic, options: &StoreOptions) -> bool {
+/// Whether a topic or table that has just changed needs upkeep.
+pub(crate) fn is_due(catalog: &Catalog, id: u64, options: &StoreOptions) -> bool {
+    let Some(topic) = catalog.topic(id) else {
+        return catalog.table(id).is_some_and(|table| compact::is_due(table, options.flush_bytes));
+    };
     topic.tail_bytes >= options.flush_bytes
         || topic.small_segments >= rewrite::MERGE_FAN_IN
         || (topic.spec().retention_bytes).is_some_and(|cap| topic.stored_bytes() > cap)
@@ -143,6 +148,18 @@ impl Maintenance {
                 due.then(|| rewrite::plan_merge(topic))
             }));
         }
+        outcome = outcome.and(self.expire_streams(&mut progress));
+        let tables: Vec<_> = catalog.read().tables.keys().copied().collect();
+        for table in tables {
+            outcome =
+                outcome.and(self.compact(table, |table| match table.tail_bytes >= flush_from {
+                    true => compact::plan_flush(table),
+                    false => Vec::new(),
+                }));
+            outcome = outcome.and(self.compact(table, compact::plan_merge));
+            outcome =
+                outcome.and(self.compact(table, |table| compact::plan_purge(table, everything)));
+        }
         if snapshot {
             outcome = outcome.and(self.snapshot(&mut progress));
         }
@@ -219,14 +236,47 @@ impl Maintenance {
         Ok(())
     }
 
+    fn compact(&self, id: TableId, plan: impl FnOnce(&Table) -> Vec<Range<u64>>) -> Result<()> {
+        let Some(table) = self.committer.catalog.read().table(id).cloned() else {
+            return Ok(());
+        };
+        let mut needed = None;
+        for span in plan(&table) {
+            self.committer.check_open()?;
+            let needed = needed.get_or_insert_with(|| table.needed_rows());
+            let mut uncommitted = Uncommitted::new(table.segments.clone());
+            let file = compact::rewrite(&table, span.clone(), needed, &mut uncommitted)?;
+            uncommitted.keep();
+            self.committer.commit_upkeep(Upkeep::ReplaceParts { table: id, span, file })?;
+        }
+        Ok(())
+    }
+
+    fn expire_streams(&self, progress: &mut Progress) -> Result<()> {
+        let mortal =
+            |stream: &Stream| Some((stream.id, stream.position.last_call, stream.expires_at()?));
+        let mortal: Vec<_> =
+            self.committer.catalog.read().streams.values().filter_map(mortal).collect();
+        let now = self.committer.clock.now();
+        for (stream, last_call, at) in mortal {
+            if at <= now {
+                self.committer.commit_upkeep(Upkeep::ExpireStream { stream, last_call })?;
+            } else {
+                progress.next_expiry = Some(progress.next_expiry.map_or(at, |next| next.min(at)));
+            }
+        }
+        Ok(())
+    }
+
     fn snapshot(&self, progress: &mut Progress) -> Result<()> {
         self.committer.check_open()?;
         progress.snapshot_owed = true;
         let snapshot = self.committer.begin_snapshot()?;
+        let log_file = snapshot.log_file();
         let size = snapshot.save(&self.committer.segments.objects)?;
         progress.snapshot_owed = false;
         self.committer.snapshot_bytes.store(size, Ordering::Relaxed);
-        log::remove_before(&*self.device, snapshot.log_file)
+        log::remove_before(&*self.device, log_file)
     }
 
     fn sweep(&self, progress: &mut Progress) -> Result<()> {

@@ -83,6 +83,7 @@ pub(super) fn rewrite(topic: &Topic, run: &[Arc<Piece>], id: SegmentId) -> Resul
     }
     let (_, parts, content) = builder.finish()?;
     topic.segments.objects.put(&id.path(), parts)?;
+    let content = content.of_width(columns.len(), topic.first_columns);
     let stamp = run[run.len() - 1].stamp.clone();
     Ok(Piece::new(content, first_extent, stamp, |partition| starts[&partition]))
 }

@@ -19,11 +19,13 @@ pub(crate) use self::builder::SegmentBuilder;
 use self::cache::FooterCache;
 pub(crate) use self::footer::{Footer, StoredBlock};
 use crate::objects::Objects;
+use crate::table::FileFooter;
 use crate::{Error, Result};
 
 const DIRECTORY: &str = "segments";
+const TABLE_DIRECTORY: &str = "tables";
 
-/// Names a segment. Every open has a new epoch, so a name is never used twice, not even that of a
+/// Names a segment or table file. Every open has a new epoch, so a name is never used twice, not even that of a
 /// segment whose commit never happened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct SegmentId {
@@ -36,9 +38,14 @@ impl SegmentId {
         Path::from(format!("{DIRECTORY}/{}-{}.seg", self.epoch, self.number))
     }
 
+    pub fn table_path(self) -> Path {
+        Path::from(format!("{TABLE_DIRECTORY}/{}-{}.parquet", self.epoch, self.number))
+    }
+
     fn parse(path: &Path) -> Option<Self> {
-        let (epoch, number) = path.filename()?.strip_suffix(".seg")?.split_once('-')?;
-        Some(Self { epoch: epoch.parse().ok()?, number: number.parse().ok()? })
+        let (epoch, number) = path.filename()?.split_once('.')?.0.split_once('-')?;
+        let id = Self { epoch: epoch.parse().ok()?, number: number.parse().ok()? };
+        [id.path(), id.table_path()].contains(path).then_some(id)
     }
 }
 
@@ -49,15 +56,16 @@ pub(crate) struct SegmentRef {
     pub footer: Range<u64>,
 }
 
-/// The segments of one open store: their names, footers and removal.
+/// The segments and table files of one open store: their names, footers and removal.
 pub(crate) struct Segments {
     pub objects: Objects,
     /// Wakes the maintenance thread.
     pub upkeep: Notify,
     epoch: AtomicU64,
     next_number: AtomicU64,
-    footers: Mutex<FooterCache>,
-    garbage: Mutex<Vec<SegmentId>>,
+    footers: Mutex<FooterCache<Footer>>,
+    pub file_footers: Mutex<FooterCache<FileFooter>>,
+    garbage: Mutex<Vec<Path>>,
 }
 
 impl Segments {
@@ -68,6 +76,7 @@ impl Segments {
             epoch: AtomicU64::new(0),
             next_number: AtomicU64::new(0),
             footers: Mutex::new(FooterCache::new(footer_cache_bytes)),
+            file_footers: Mutex::new(FooterCache::new(footer_cache_bytes)),
             garbage: Mutex::default(),
         }
     }
@@ -91,7 +100,7 @@ impl Segments {
         let range = std::slice::from_ref(&segment.footer);
         let stored = self.objects.get_ranges(&segment.id.path(), range)?;
         let footer = Arc::new(Footer::decode(segment.id, &stored[0])?);
-        self.footers.lock().insert(segment.id, footer.clone());
+        self.footers.lock().insert(segment.id, footer.clone(), footer.memory);
         Ok(footer)
     }
 
@@ -124,10 +133,13 @@ impl Segments {
         Ok(verified)
     }
 
-    /// Leaves a segment that nothing refers to for maintenance to delete.
-    pub fn discard(&self, id: SegmentId) {
-        self.footers.lock().remove(id);
-        self.garbage.lock().push(id);
+    /// Leaves a file that nothing refers to for maintenance to delete.
+    pub fn discard(&self, path: Path) {
+        if let Some(id) = SegmentId::parse(&path) {
+            self.footers.lock().remove(id);
+            self.file_footers.lock().remove(id);
+        }
+        self.garbage.lock().push(path);
         self.upkeep.notify_one();
     }
 
@@ -135,9 +147,9 @@ impl Segments {
     pub fn delete_discarded(&self) -> Result<()> {
         let discarded = std::mem::take(&mut *self.garbage.lock());
         let mut outcome = Ok(());
-        for id in discarded {
-            if let Err(error) = self.objects.delete(&id.path()) {
-                self.garbage.lock().push(id);
+        for path in discarded {
+            if let Err(error) = self.objects.delete(&path) {
+                self.garbage.lock().push(path);
                 outcome = Err(error);
             }
         }
@@ -147,43 +159,53 @@ impl Segments {
     /// Discards the segments of earlier epochs that were not live when this one began.
     pub fn discard_orphans(&self, live_at_open: &HashSet<SegmentId>) -> Result<()> {
         let epoch = self.epoch.load(Ordering::Relaxed);
-        let stored = self.objects.list(&Path::from(DIRECTORY))?;
-        let orphans = (stored.iter().filter_map(SegmentId::parse))
-            .filter(|id| id.epoch < epoch && !live_at_open.contains(id));
-        self.garbage.lock().extend(orphans);
+        let is_orphan = |id: SegmentId| id.epoch < epoch && !live_at_open.contains(&id);
+        for directory in [DIRECTORY, TABLE_DIRECTORY] {
+            let stored = self.objects.list(&Path::from(directory))?.into_iter();
+            self.garbage
+                .lock()
+                .extend(stored.filter(|path| SegmentId::parse(path).is_some_and(is_orphan)));
+        }
         Ok(())
     }
 }
 
-/// Segments that no commit names yet. Dropping this deletes them.
+/// Files that no commit names yet. Dropping this deletes them.
 pub(crate) struct Uncommitted {
     pub segments: Arc<Segments>,
-    ids: Vec<SegmentId>,
+    paths: Vec<Path>,
 }
 
 impl Uncommitted {
     pub fn new(segments: Arc<Segments>) -> Self {
-        Self { segments, ids: Vec::new() }
+        Self { segments, paths: Vec::new() }
     }
 
     /// Names a new segment. It is tracked from now, as even a failed put may have stored it.
     pub fn add(&mut self) -> SegmentId {
         let id = self.segments.new_id();
-        self.ids.push(id);
+        self.paths.push(id.path());
+        id
+    }
+
+    /// [`add`](Self::add) for a table file.
+    pub fn add_table_file(&mut self) -> SegmentId {
+        let id = self.segments.new_id();
+        self.paths.push(id.table_path());
         id
     }
 
     /// Lets the segments live. Call it before writing the log, whose failure may hide a success.
     pub fn keep(&mut self) {
-        self.ids.clear();
+        self.paths.clear();
     }
 }
 
 impl Drop for Uncommitted {
     fn drop(&mut self) {
-        for &id in &self.ids {
-            if self.segments.objects.delete(&id.path()).is_err() {
-                self.segments.discard(id);
+        for path in self.paths.drain(..) {
+            if self.segments.objects.delete(&path).is_err() {
+                self.segments.discard(path);
             }
         }
     }

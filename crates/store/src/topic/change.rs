@@ -46,6 +46,7 @@ impl Topic {
     ) -> Self {
         let mut topic = Self {
             codec: Arc::new(Codec::new(&head.spec.schema)),
+            first_columns: head.spec.schema.fields().len(),
             head,
             segments,
             tail_bytes: 0,
@@ -60,6 +61,7 @@ impl Topic {
         let partitions = spec.partitions as usize;
         Arc::make_mut(&mut self.head.start_offsets).resize(partitions, 0);
         self.head.end_offsets.resize(partitions, 0);
+        self.codec = Arc::new(Codec::new(&spec.schema));
         self.head.spec = spec;
     }
 

@@ -84,6 +84,8 @@ pub(crate) struct TopicHead {
 #[derive(Clone)]
 pub struct Topic {
     pub(crate) head: TopicHead,
+    /// How many columns it was made with.
+    pub(crate) first_columns: usize,
     pub(crate) codec: Arc<Codec>,
     pub(crate) segments: Arc<Segments>,
     /// The memory taken by the pieces that are not yet in segments.
@@ -102,6 +104,11 @@ impl Topic {
     /// The topic's definition.
     pub fn spec(&self) -> &TopicSpec {
         &self.head.spec
+    }
+
+    /// How many columns it was made with.
+    pub fn first_columns(&self) -> usize {
+        self.first_columns
     }
 
     /// For each partition, the first offset that retention has not removed.

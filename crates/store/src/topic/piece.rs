@@ -23,8 +23,16 @@ pub(crate) struct Stamp {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Body {
-    Inline { has_lag: bool, data: Payload },
+    Inline {
+        has_lag: bool,
+        data: Payload,
+    },
     Segment(SegmentRef),
+    /// One of the others, written after columns were added to the topic.
+    Widened {
+        columns: usize,
+        body: Box<Body>,
+    },
 }
 
 impl Body {
@@ -33,6 +41,15 @@ impl Body {
         match self {
             Self::Inline { data, .. } => data.0.len() as u64 + PIECE_OVERHEAD,
             Self::Segment(_) => 0,
+            Self::Widened { body, .. } => body.tail_bytes(),
+        }
+    }
+
+    /// The body that holds the rows, and its width unless that is the topic's first.
+    pub fn plain(&self) -> (&Self, Option<usize>) {
+        match self {
+            Self::Widened { columns, body } => (body, Some(*columns)),
+            plain => (plain, None),
         }
     }
 }
@@ -45,6 +62,16 @@ pub(crate) struct Content {
     /// The row count of each partition that has rows here, by ascending partition.
     pub rows: Vec<(u32, u64)>,
     pub body: Body,
+}
+
+impl Content {
+    /// Notes that the rows have `columns`, in a topic that was made with `first_columns`.
+    pub fn of_width(self, columns: usize, first_columns: usize) -> Self {
+        if columns == first_columns {
+            return self;
+        }
+        Self { body: Body::Widened { columns, body: Box::new(self.body) }, ..self }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -84,10 +111,7 @@ impl Piece {
     }
 
     pub fn segment(&self) -> Option<&SegmentRef> {
-        match &self.body {
-            Body::Segment(segment) => Some(segment),
-            Body::Inline { .. } => None,
-        }
+        if let (Body::Segment(segment), _) = self.body.plain() { Some(segment) } else { None }
     }
 
     pub fn extent_count(&self) -> u64 {
@@ -113,7 +137,7 @@ impl Piece {
 impl Drop for Piece {
     fn drop(&mut self) {
         if let (Some(segments), Some(segment)) = (self.retired.get(), self.segment()) {
-            segments.discard(segment.id);
+            segments.discard(segment.id.path());
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::AsArray;
+use arrow::array::{AsArray, new_null_array};
 use arrow::datatypes::SchemaRef;
 
 use super::{Body, Extent, OpenPiece, Topic};
@@ -29,7 +29,7 @@ impl Slice {
 struct Projection<'a> {
     schema: SchemaRef,
     requested: &'a [usize],
-    /// Ascending and distinct, with the lag last.
+    /// Ascending and distinct.
     stored: Vec<usize>,
 }
 
@@ -83,7 +83,6 @@ impl Topic {
         let mut stored = requested.to_vec();
         stored.sort_unstable();
         stored.dedup();
-        stored.push(self.codec.lag_column());
         Ok(Projection { schema: Arc::new(schema), requested, stored })
     }
 
@@ -113,26 +112,36 @@ impl Topic {
 
     /// All the rows of the block that `slice` lies in.
     fn read_block(&self, slice: &Slice, projection: &Projection) -> Result<Rows> {
-        let visible = projection.stored.len() - 1;
-        let wanted = |has_lag| &projection.stored[..visible + usize::from(has_lag)];
+        let (body, width) = slice.piece.piece.body.plain();
+        let width = width.unwrap_or(self.first_columns);
+        let present = projection.stored.partition_point(|&column| column < width);
+        // The first column stands in for the row count where the block has none of those wanted.
+        let visible = if present == 0 { &[0] } else { &projection.stored[..present] };
+        let wanted = |has_lag: bool| {
+            visible.iter().copied().chain(has_lag.then_some(width)).collect::<Vec<_>>()
+        };
         let mut columns = Vec::new();
-        if let Body::Inline { has_lag, data } = &slice.piece.piece.body {
-            let layout = self.codec.whole_block(*has_lag)?;
-            columns = layout.decode(data.0.clone(), Some(wanted(*has_lag)))?;
+        if let Body::Inline { has_lag, data } = body {
+            let layout = self.codec.whole_block(width, *has_lag)?;
+            columns = layout.decode(data.0.clone(), Some(&wanted(*has_lag)))?;
         } else if let Some(footer) = &slice.piece.footer {
             let block = &footer.blocks[slice.block];
-            let wanted = wanted(block.columns.len() > self.codec.lag_column());
-            let fetched = self.segments.read_columns(footer, block, wanted)?;
+            let wanted = wanted(block.columns.len() > width);
+            let fetched = self.segments.read_columns(footer, block, &wanted)?;
             for (&column, data) in wanted.iter().zip(fetched) {
+                let column = if column == width { self.codec.lag_column() } else { column };
                 columns.extend(self.codec.column(column)?.decode(data, None)?);
             }
         }
-        let position = |column| projection.stored.partition_point(|other| other < column);
-        let requested = projection.requested.iter();
-        let requested = requested.map(|column| columns[position(column)].clone());
+        let rows = columns[0].len();
+        let requested = projection.requested.iter().zip(projection.schema.fields());
+        let requested = requested.map(|(column, field)| match visible.binary_search(column) {
+            Ok(position) => columns[position].clone(),
+            Err(_) => new_null_array(field.data_type(), rows),
+        });
         Ok(Rows {
-            batch: batch_of(&projection.schema, requested.collect(), columns[0].len())?,
-            lag: columns.get(visible).map(|lag| lag.as_primitive().clone()),
+            batch: batch_of(&projection.schema, requested.collect(), rows)?,
+            lag: columns.get(visible.len()).map(|lag| lag.as_primitive().clone()),
         })
     }
 }

@@ -1,19 +1,19 @@
 //! Preparing rows for a commit.
 
 mod cutter;
+mod resources;
 mod stager;
 
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef};
-use arrow::compute::cast;
+use arrow::array::{Array, ArrayRef, new_null_array};
 use arrow::datatypes::Field;
 
 use self::cutter::Cutter;
+pub(crate) use self::resources::{Reservation, Resources, TailMemory, Upload};
 use self::stager::Stager;
-pub(crate) use self::stager::{Resources, TailMemory};
-use crate::rows::batch_of;
+use crate::rows::{batch_of, conform_column};
 use crate::topic::Content;
 use crate::{Error, Result, Rows, StoreOptions, Topic, TopicId, TopicSpec};
 
@@ -24,6 +24,7 @@ use crate::{Error, Result, Rows, StoreOptions, Topic, TopicId, TopicSpec};
 pub struct TopicWriter {
     topic: TopicId,
     spec: Arc<TopicSpec>,
+    first_columns: usize,
     rows: u64,
     cutter: Cutter,
     stager: Stager,
@@ -36,6 +37,7 @@ impl TopicWriter {
         let spec = topic.head.spec.clone();
         Self {
             topic: topic.id(),
+            first_columns: topic.first_columns,
             rows: 0,
             cutter: Cutter::new(spec.clone(), topic.head.end_offsets.iter().sum()),
             stager: Stager::new(topic, memory, options),
@@ -44,7 +46,8 @@ impl TopicWriter {
         }
     }
 
-    /// Adds rows, whose columns match the topic's by position.
+    /// Adds rows, whose columns match the topic's by position. Those that were added to it may be
+    /// missing, and are then NULL.
     ///
     /// If they break the schema none of them is taken, and the writer can go on. After any other
     /// error it fails for good.
@@ -73,15 +76,18 @@ impl TopicWriter {
     /// Checks `rows` and gives them the topic's own schema.
     fn conform(&self, Rows { batch, lag }: Rows) -> Result<Rows> {
         let (fields, rows) = (self.spec.schema.fields(), batch.num_rows());
-        if batch.num_columns() != fields.len() {
+        if !(self.first_columns..=fields.len()).contains(&batch.num_columns()) {
             let (expected, given) = (fields.len(), batch.num_columns());
             return Err(self.mismatch(format!("it has {expected} columns, not {given}")));
         }
         if let Some(lag) = lag.as_ref().filter(|lag| lag.len() != rows) {
             return Err(self.mismatch(format!("{rows} rows come with {} lags", lag.len())));
         }
-        let columns = (fields.iter().zip(batch.columns()))
-            .map(|(field, column)| self.conform_column(field, column))
+        let columns = (fields.iter().enumerate())
+            .map(|(index, field)| match batch.columns().get(index) {
+                Some(column) => self.conform_column(field, column),
+                None => Ok(new_null_array(field.data_type(), rows)),
+            })
             .collect::<Result<_>>()?;
         Ok(Rows {
             batch: batch_of(&self.spec.schema, columns, rows)?,
@@ -90,24 +96,17 @@ impl TopicWriter {
     }
 
     fn conform_column(&self, field: &Field, column: &ArrayRef) -> Result<ArrayRef> {
-        let (name, expected, given) = (field.name(), field.data_type(), column.data_type());
-        if !given.equals_datatype(expected) {
-            return Err(self.mismatch(format!("column {name} is {expected}, not {given}")));
-        }
+        let conformed = conform_column(field, column).map_err(|reason| self.mismatch(reason))?;
         if !field.is_nullable() && column.logical_null_count() > 0 {
             let nulls = column.logical_nulls();
             let row = nulls.and_then(|nulls| nulls.iter().position(|valid| !valid));
             return Err(Error::NullValue {
                 topic: self.spec.name.clone(),
-                column: name.clone(),
+                column: field.name().clone(),
                 row: self.rows + row.unwrap_or(0) as u64,
             });
         }
-        if given == expected {
-            return Ok(column.clone());
-        }
-        // Only the names or metadata of nested fields differ.
-        cast(column, expected).map_err(|cause| self.mismatch(format!("column {name}: {cause}")))
+        Ok(conformed)
     }
 
     fn mismatch(&self, reason: String) -> Error {

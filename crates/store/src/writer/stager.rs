@@ -1,72 +1,18 @@
 //! Deciding whether blocks go into the log or into segments, and writing the segments.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::thread::JoinHandle;
 
 use super::cutter::Block;
-use crate::blocking::spawn;
+use super::{Reservation, Resources, TailMemory, Upload};
 use crate::codec::Codec;
 use crate::envelope::Payload;
 use crate::segment::{SegmentBuilder, Uncommitted};
 use crate::topic::{Body, Content, PIECE_OVERHEAD};
-use crate::{Error, Result, StoreOptions, Topic};
-
-/// The memory held by rows that have no segment yet.
-#[derive(Default)]
-pub(crate) struct TailMemory {
-    /// In the tails of topics.
-    pub committed: AtomicU64,
-    /// On their way there.
-    staged: AtomicU64,
-}
-
-/// A share of [`TailMemory`], given back on drop.
-pub(crate) struct Reservation {
-    memory: Arc<TailMemory>,
-    bytes: u64,
-}
-
-impl Reservation {
-    fn try_new(memory: &Arc<TailMemory>, bytes: u64, limit: u64) -> Option<Self> {
-        let staged = memory.staged.fetch_add(bytes, Ordering::Relaxed) + bytes;
-        let reservation = Self { memory: memory.clone(), bytes };
-        (staged + memory.committed.load(Ordering::Relaxed) <= limit).then_some(reservation)
-    }
-}
-
-impl Drop for Reservation {
-    fn drop(&mut self) {
-        self.memory.staged.fetch_sub(self.bytes, Ordering::Relaxed);
-    }
-}
-
-/// What staged rows hold until their commit is decided.
-pub(crate) struct Resources {
-    pub segments: Uncommitted,
-    _memory: Option<Reservation>,
-}
-
-/// A segment being written while the next is filled. Dropping this waits for it.
-#[derive(Default)]
-struct Upload(Option<JoinHandle<Result<()>>>);
-
-impl Upload {
-    fn wait(&mut self) -> Result<()> {
-        let panicked = |_| Err(Error::io("write", "a segment", "the object store panicked"));
-        (self.0.take()).map_or(Ok(()), |thread| thread.join().unwrap_or_else(panicked))
-    }
-}
-
-impl Drop for Upload {
-    fn drop(&mut self) {
-        // The segment is about to be deleted, so how its write ended does not matter.
-        let _ = self.wait();
-    }
-}
+use crate::{Result, StoreOptions, Topic};
 
 pub(super) struct Stager {
     codec: Arc<Codec>,
+    first_columns: usize,
     memory: Arc<TailMemory>,
     options: StoreOptions,
     /// The blocks so far, while they are few enough for the log.
@@ -75,7 +21,7 @@ pub(super) struct Stager {
     builder: Option<SegmentBuilder>,
     contents: Vec<Content>,
     /// Declared before `uncommitted`, so that a write ends before its segment is deleted.
-    upload: Upload,
+    upload: Option<Upload<()>>,
     uncommitted: Uncommitted,
 }
 
@@ -87,13 +33,14 @@ impl Stager {
         }
         Self {
             codec: topic.codec.clone(),
+            first_columns: topic.first_columns,
             memory,
             options,
             held: Vec::new(),
             size: 0,
             builder: None,
             contents: Vec::new(),
-            upload: Upload::default(),
+            upload: None,
             uncommitted: Uncommitted::new(topic.segments.clone()),
         }
     }
@@ -129,9 +76,11 @@ impl Stager {
             self.uncommitted.segments.objects.put(&id.path(), parts)?;
             self.contents.push(content);
         }
-        self.upload.wait()?;
-        let resources = Resources { segments: self.uncommitted, _memory: memory };
-        Ok((self.contents, resources))
+        self.upload.take().map_or(Ok(()), Upload::wait)?;
+        let marked =
+            |content: Content| content.of_width(self.codec.lag_column(), self.first_columns);
+        let contents = self.contents.into_iter().map(marked).collect();
+        Ok((contents, Resources::new(self.uncommitted, memory)))
     }
 
     fn move_held_to_segments(&mut self) -> Result<()> {
@@ -152,17 +101,18 @@ impl Stager {
     fn start_upload(&mut self, builder: SegmentBuilder) -> Result<()> {
         let (id, parts, content) = builder.finish()?;
         self.contents.push(content);
-        self.upload.wait()?;
+        self.upload.take().map_or(Ok(()), Upload::wait)?;
         let segments = self.uncommitted.segments.clone();
         let put = move || segments.objects.put(&id.path(), parts);
-        self.upload.0 = Some(spawn("freshet-upload", put)?);
+        self.upload = Some(Upload::start(put)?);
         Ok(())
     }
 }
 
 fn inline(codec: &Codec, block: &Block) -> Result<Content> {
     let has_lag = block.rows.lag.is_some();
-    let parts = (codec.whole_block(has_lag)?).encode(&block.rows.stored_columns())?;
+    let parts =
+        (codec.whole_block(codec.lag_column(), has_lag)?).encode(&block.rows.stored_columns())?;
     Ok(Content {
         extents: 1,
         bytes: block.bytes,

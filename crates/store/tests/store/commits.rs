@@ -224,7 +224,8 @@ fn snapshots_never_show_part_of_a_commit() {
     std::thread::scope(|scope| {
         let writers = [scope.spawn(write), scope.spawn(write), scope.spawn(write)];
         while !writers.iter().all(|writer| writer.is_finished()) {
-            let (sequence, topics) = db.store.snapshot(&ids).unwrap();
+            let freshetdb_store::Snapshot { sequence, topics, .. } =
+                db.store.snapshot(&ids, &[]).unwrap();
             for topic in topics {
                 assert_eq!(topic.end_offsets(), [sequence - before]);
             }

@@ -69,7 +69,7 @@ fn closing_finishes_queued_commits_and_then_refuses_everything() {
     let errors = [
         db.try_commit(|commit| commit.append(staged)).err(),
         db.store.maintain().err(),
-        db.store.snapshot(&[id]).err(),
+        db.store.snapshot(&[id], &[]).err(),
         db.store.put_blob("b", vec![]).err(),
         db.store.get_blob("b").err(),
         db.store.delete_blob("b").err(),

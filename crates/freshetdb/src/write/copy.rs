@@ -7,14 +7,13 @@ use datafusion::arrow::datatypes::SchemaRef;
 use freshetdb_dataflow::{Reason, Rejection};
 use freshetdb_formats::{FileChunk, FileFormat, FileOptions, FileReader, Loaded, expand_paths};
 use freshetdb_sql::{CopySource, Name, Options};
-use freshetdb_store::{Commit, Topic};
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::mpsc;
 
-use super::write::{Staging, writable};
+use super::{Append, Changes, Destination, Given, Layout, Staging, StreamWrite};
 use crate::engine::Engine;
 use crate::sys::rejected;
-use crate::{Error, ProgressUnit, Result, Session};
+use crate::{Error, ProgressUnit, Result, Session, Span};
 
 const FORMATS: &str = "json_each_row, csv, tsv, parquet or raw";
 
@@ -35,7 +34,11 @@ pub(crate) async fn copy(
     mut options: Options,
 ) -> Result<u64> {
     let engine = &session.engine;
-    let topic = writable(engine, target)?;
+    let destination = Destination::named(engine, target)?;
+    let layout = destination.layout(engine)?;
+    let mut stream = StreamWrite::take(engine, &destination, &mut options)?;
+    let mut load = Load::new(engine, &destination, &layout, stream).await?;
+    drop(destination);
     let quarantine = options
         .take("on_error")
         .map(|policy| policy.choice(&["fail", "quarantine"]))
@@ -50,8 +53,10 @@ pub(crate) async fn copy(
         }
         follow => follow.map_or(Ok(false), |follow| follow.boolean())?,
     };
-    let (inputs, total) = inputs(session, &topic, target, source, options)?;
-    let mut chunks = read_in_background(inputs, Arc::clone(&topic.spec().schema), follow)?;
+    let (inputs, total) = inputs(session, layout.raw, target, source, options)?;
+    let columns: Vec<_> = layout.visible().collect();
+    let mut chunks =
+        read_in_background(inputs, Arc::new(layout.columns.project(&columns)?), follow)?;
     let decode = |(name, bytes, chunk): Numbered<FileChunk>| {
         engine.compute(move || Ok((name, bytes, chunk.decode()?)))
     };
@@ -59,7 +64,6 @@ pub(crate) async fn copy(
     let mut decoded =
         chunks.map_ok(decode).try_buffered(2 * engine.environment.scheduler.workers()).boxed();
 
-    let mut load = Load::new(engine, &topic);
     let (mut rows, mut quarantined) = (0, 0);
     while let Some((name, bytes, loaded)) = decoded.try_next().await? {
         if let Some(bad) = loaded.rejected.first().filter(|_| !quarantine) {
@@ -76,9 +80,14 @@ pub(crate) async fn copy(
         }
         rows += loaded.batch.num_rows() as u64;
         quarantined += loaded.rejected.len();
-        load = load.add(engine, &topic, &name, loaded).await?;
+        load = load.add(engine, &columns, &name, loaded).await?;
         if follow {
-            std::mem::replace(&mut load, Load::new(engine, &topic)).commit(engine).await?;
+            if let Some(StreamWrite { offset: Some(offset), .. }) = &mut stream {
+                *offset += load.rows.rows;
+            }
+            load.commit(engine).await?;
+            load = Load::new(engine, &Destination::with_id(engine, layout.id)?, &layout, stream)
+                .await?;
         }
         session.reporter.progress(bytes, total, ProgressUnit::Bytes);
     }
@@ -91,23 +100,34 @@ pub(crate) async fn copy(
     Ok(rows)
 }
 
+pub(crate) fn take_format(options: &mut Options) -> Result<Option<FileFormat>> {
+    let format = |name: freshetdb_sql::Setting| {
+        FileFormat::from_name(&name.text()?)
+            .ok_or_else(|| Error::sql(format!("option format must be {FORMATS}"), name.span))
+    };
+    options.take("format").map(format).transpose()
+}
+
+pub(crate) fn unclear_format(what: &dyn std::fmt::Display, span: Span) -> Error {
+    Error::sql(
+        format!(
+            "the format of {what} is not clear from its name; add WITH (FORMAT = ...), with {FORMATS}"
+        ),
+        span,
+    )
+}
+
 /// What to read, and its size if that is known.
 fn inputs(
     session: &Session,
-    topic: &Topic,
+    is_raw: bool,
     target: &Name,
     source: CopySource,
     mut options: Options,
 ) -> Result<(Vec<Input>, Option<u64>)> {
-    let format = match options.take("format") {
-        Some(name) => Some(
-            FileFormat::from_name(&name.text()?)
-                .ok_or_else(|| Error::sql(format!("option format must be {FORMATS}"), name.span))?,
-        ),
-        None => None,
-    };
+    let format = take_format(&mut options)?;
     let file_options = |extension: Option<FileFormat>, what: &dyn std::fmt::Display| {
-        let format = match (topic.spec().raw, format, extension) {
+        let format = match (is_raw, format, extension) {
             (
                 true,
                 None | Some(FileFormat::Raw | FileFormat::JsonLines),
@@ -124,14 +144,7 @@ fn inputs(
                 ));
             }
             (false, Some(format), _) | (false, None, Some(format)) => format,
-            (false, None, None) => {
-                return Err(Error::sql(
-                    format!(
-                        "the format of {what} is not clear from its name; add WITH (FORMAT = ...), with {FORMATS}"
-                    ),
-                    target.span,
-                ));
-            }
+            (false, None, None) => return Err(unclear_format(what, target.span)),
         };
         let (mut file_options, mut unknown) = (FileOptions::new(format), options.clone());
         for setting in
@@ -142,8 +155,11 @@ fn inputs(
                 .map_err(|error| Error::sql(error.to_string(), setting.span))?;
             unknown.take(&setting.key);
         }
-        unknown
-            .finish("COPY", &[&["format", "on_error", "follow"][..], FileOptions::KEYS].concat())?;
+        unknown.finish(
+            "COPY",
+            &[&["format", "on_error", "follow"][..], &StreamWrite::KEYS, FileOptions::KEYS]
+                .concat(),
+        )?;
         Ok(file_options)
     };
     match source {
@@ -213,23 +229,34 @@ fn read_in_background(
 
 /// The rows of one commit, and the lines that it sets aside.
 struct Load {
-    rows: Staging,
+    rows: Append,
     quarantined: Option<Staging>,
 }
 
 impl Load {
-    fn new(engine: &Engine, topic: &Arc<Topic>) -> Self {
-        Self { rows: Staging::new(engine, topic), quarantined: None }
+    async fn new(
+        engine: &Engine,
+        destination: &Destination,
+        layout: &Arc<Layout>,
+        stream: Option<StreamWrite>,
+    ) -> Result<Self> {
+        Ok(Self {
+            rows: Append::begin(engine, destination, Arc::clone(layout), stream).await?,
+            quarantined: None,
+        })
     }
 
     async fn add(
         mut self,
         engine: &Engine,
-        topic: &Topic,
+        columns: &[usize],
         name: &str,
         loaded: Loaded,
     ) -> Result<Self> {
-        self.rows = self.rows.write(engine, vec![loaded.batch.into()]).await?;
+        self.rows = self
+            .rows
+            .write(engine, Given { absent: &loaded.absent, ..Given::new(&loaded.batch, columns) })
+            .await?;
         if !loaded.rejected.is_empty() {
             let lines = loaded.rejected.into_iter().map(|bad| Rejection {
                 reason: Reason::Quarantined,
@@ -238,13 +265,16 @@ impl Load {
                 position: None,
             });
             let batch = rejected::batch(
-                &format!("COPY {}", topic.spec().name),
+                &format!("COPY {}", self.rows.layout.name),
                 &lines.collect::<Vec<_>>(),
                 engine.clock.now(),
             )?;
             let staging = match self.quarantined {
                 Some(staging) => staging,
-                None => Staging::new(engine, &rejected::copy_topic(engine).await?),
+                None => {
+                    Staging::new(engine, &Destination::Topic(rejected::copy_topic(engine).await?))
+                        .await?
+                }
             };
             self.quarantined = Some(staging.write(engine, vec![batch.into()]).await?);
         }
@@ -252,11 +282,11 @@ impl Load {
     }
 
     async fn commit(self, engine: &Engine) -> Result<()> {
-        let mut commit = Commit::default();
-        for staging in [self.rows].into_iter().chain(self.quarantined) {
-            commit.append(staging.finish(engine).await?);
+        let mut changes = self.rows.finish(engine, Changes::default()).await?;
+        if let Some(quarantined) = self.quarantined {
+            changes = quarantined.finish(engine, changes).await?;
         }
-        engine.store.commit(commit).await?;
+        changes.submit(engine).await.await?;
         Ok(())
     }
 }
