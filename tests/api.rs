@@ -19,12 +19,7 @@ use freshetdb::runtime::Storage;
 use freshetdb::{Database, Error, ReadFrom};
 use futures::{StreamExt, TryStreamExt};
 
-use crate::support::{TestDb, cells, patiently};
-
-fn numbers(name: &str, values: impl IntoIterator<Item = i64>) -> RecordBatch {
-    let values: ArrayRef = Arc::new(Int64Array::from_iter_values(values));
-    RecordBatch::try_from_iter([(name, values)]).unwrap()
-}
+use crate::support::{TestDb, cells, numbers, patiently};
 
 #[tokio::test]
 async fn an_append_is_readable_at_once_and_all_or_nothing() {

@@ -3,7 +3,11 @@
 mod api;
 mod copy;
 mod faults;
+mod history;
 mod properties;
 mod recovery;
 mod sql_files;
 mod support;
+mod tables;
+mod upgrade;
+mod write_streams;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use freshetdb::datafusion::arrow::array::{Array, AsArray, RecordBatch};
+use freshetdb::datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch};
 use freshetdb::datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use freshetdb::runtime::{ManualClock, Storage};
 use freshetdb::{Database, DatabaseBuilder, Observer, Result, Session};
@@ -52,6 +52,10 @@ impl TestDb {
         self.database.take().unwrap().close().await.unwrap();
     }
 
+    pub fn is_closed(&self) -> bool {
+        self.database.is_none()
+    }
+
     /// Opens the database again. If it was not closed it is dropped, which takes no checkpoint.
     pub async fn reopen(&mut self, builder: DatabaseBuilder) {
         self.database = None;
@@ -94,6 +98,12 @@ impl TestDb {
 /// Fails the test if `future` hangs.
 pub async fn patiently<T>(future: impl Future<Output = T>) -> T {
     tokio::time::timeout(PATIENCE, future).await.expect("timed out")
+}
+
+/// A batch with one column.
+pub fn numbers(name: &str, values: impl IntoIterator<Item = i64>) -> RecordBatch {
+    RecordBatch::try_from_iter([(name, Arc::new(Int64Array::from_iter_values(values)) as ArrayRef)])
+        .unwrap()
 }
 
 pub fn cells(batches: &[RecordBatch]) -> Vec<Vec<String>> {

@@ -57,7 +57,7 @@ pub async fn scans() {
 
 fn rows_between(first: i64, last: i64) -> String {
     format!(
-        "SELECT value, 'device-' || value % 1000, value / 8.0 FROM generate_series({first}, {last})"
+        "SELECT value, 'device-' || (value % 1000), value / 8.0 FROM generate_series({first}, {last})"
     )
 }
 

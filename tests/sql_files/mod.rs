@@ -128,6 +128,7 @@ sql_files!(
     overflow,
     refusals,
     stateless,
+    subqueries,
     table_outputs,
     tables,
     topics,

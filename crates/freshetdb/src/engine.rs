@@ -12,8 +12,8 @@ use datafusion::optimizer::{Analyzer, Optimizer};
 use datafusion::prelude::SessionConfig;
 use freshetdb_dataflow::Environment;
 use freshetdb_dataflow::logical::{
-    CheckOverflow, FiniteAggregatesOnly, GatherScalarSubqueries, KeepGuards, PlanGroupWindows,
-    UseStepClock, group_window_udf, window_bound_udf,
+    CheckOverflow, CompareDecimals, FiniteAggregatesOnly, KeepGuards, PlanGroupWindows,
+    RewriteSubqueries, UseStepClock, group_window_udf, window_bound_udf,
 };
 use freshetdb_store::{Clock, Store};
 use tokio::runtime::Handle;
@@ -55,7 +55,7 @@ impl Extensions {
 
         let mut analyzers = Analyzer::new().rules;
         analyzers.insert(0, Arc::new(PlanGroupWindows));
-        analyzers.insert(1, Arc::new(GatherScalarSubqueries));
+        analyzers.splice(1..1, [Arc::new(RewriteSubqueries) as _, Arc::new(CompareDecimals) as _]);
         analyzers.extend([
             Arc::new(CheckOverflow) as _,
             Arc::new(KeepGuards) as _,

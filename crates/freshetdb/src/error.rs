@@ -21,7 +21,7 @@ pub enum Error {
     #[error(transparent)]
     Sql(#[from] freshetdb_sql::Error),
     /// No object has that name.
-    #[error("{kind} `{name}` does not exist")]
+    #[error("{}{kind} `{name}` does not exist", if kind == catalog::WRITABLE { "TABLE_NOT_FOUND: " } else { "" })]
     NotFound {
         /// What was looked for.
         kind: String,

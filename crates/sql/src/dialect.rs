@@ -5,6 +5,7 @@ use std::cell::Cell;
 
 use sqlparser::ast::{DictionaryField, Expr};
 use sqlparser::dialect::{Dialect, GenericDialect, Precedence};
+use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
@@ -75,6 +76,27 @@ impl Dialect for Standard {
         };
         self.attempts_left.set(left);
         parse_struct(parser).or_else(|| parse_lambda(parser))
+    }
+
+    /// Left to `sqlparser`, `a IS DISTINCT FROM b AND c` would compare `a` with `b AND c`.
+    fn parse_infix(
+        &self,
+        parser: &mut Parser,
+        left: &Expr,
+        precedence: u8,
+    ) -> Option<Result<Expr, ParserError>> {
+        use Keyword::{DISTINCT, FROM, IS, NOT};
+        let build = match parser.parse_keywords(&[IS, DISTINCT, FROM]) {
+            true => Expr::IsDistinctFrom,
+            false => parser
+                .parse_keywords(&[IS, NOT, DISTINCT, FROM])
+                .then_some(Expr::IsNotDistinctFrom)?,
+        };
+        Some(
+            parser
+                .parse_subexpr(precedence)
+                .map(|right| build(Box::new(left.clone()), Box::new(right))),
+        )
     }
 
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {

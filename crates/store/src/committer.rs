@@ -10,6 +10,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::channel::oneshot;
@@ -24,6 +25,9 @@ use crate::{Clock, Commit, Error, Receipt, Result, StoreOptions, maintenance};
 
 /// A group takes no more commits once it is this large.
 const GROUP_BYTES: u64 = 8 << 20;
+/// While commits follow each other this closely, the commit thread polls for the next, as waking
+/// it would take a good part of that time.
+const LINGER: Duration = Duration::from_micros(100);
 const MAX_COMMIT_BYTES: u64 = 1 << 30;
 
 struct Request {
@@ -121,7 +125,12 @@ impl Committer {
 
     /// The work of the commit thread.
     pub fn run(&self) {
+        let mut last_pause = Duration::MAX;
         loop {
+            let paused = Instant::now();
+            while last_pause < LINGER && self.queue.lock().is_empty() && paused.elapsed() < LINGER {
+                std::thread::yield_now();
+            }
             let mut queue = self.queue.lock();
             while queue.is_empty() {
                 if self.check_open().is_err() {
@@ -130,6 +139,7 @@ impl Committer {
                 self.queued.wait(&mut queue);
             }
             drop(queue);
+            last_pause = paused.elapsed();
             self.commit_group(self.log.lock());
         }
     }

@@ -26,6 +26,11 @@ impl From<RecordBatch> for Rows {
 }
 
 impl Rows {
+    /// The size of the values, however much more their buffers hold.
+    pub fn size(&self) -> u64 {
+        self.bytes(0..self.len())
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.batch.num_rows()
     }

@@ -1,13 +1,14 @@
 //! What Freshet adds to DataFusion's logical plans.
 
 mod checked_sum;
+mod decimals;
 mod finite_only;
 mod group_window;
 mod guards;
-mod only_row;
 mod overflow;
 mod step_clock;
 mod stream_table;
+mod subqueries;
 mod window_exec;
 mod window_node;
 
@@ -18,16 +19,17 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
+pub use decimals::{CompareDecimals, exact_arithmetic};
 pub use finite_only::FiniteAggregatesOnly;
 pub use group_window::{
     GROUP_WINDOW, PlanGroupWindows, WINDOW_BOUND, group_window_udf, window_bound_udf,
 };
 pub use guards::{KeepGuards, guard_filters};
-pub use only_row::GatherScalarSubqueries;
 pub use overflow::CheckOverflow;
 pub use step_clock::UseStepClock;
 pub(crate) use step_clock::{StepClock, is_reproducible, read_step_clock};
 pub use stream_table::{StreamTable, stream_tables};
+pub use subqueries::{RewriteSubqueries, check_subqueries};
 pub use window_exec::WindowPlanner;
 pub(crate) use window_node::WindowNode;
 pub use window_node::{WINDOW_COLUMNS, window_table};

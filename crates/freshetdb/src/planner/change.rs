@@ -1,6 +1,7 @@
 //! Plans `UPDATE`, `DELETE` and `MERGE` as queries. DataFusion's own plans for them lose a
 //! `WHERE` that is false or has a subquery, which would mean every row.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::common::{DFSchema, ScalarValue};
@@ -8,6 +9,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{
     Case, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, ident, lit,
 };
+use freshetdb_dataflow::logical::exact_arithmetic;
 use freshetdb_sql::sqlparser::ast::{self, Ident, SelectItem, SetExpr, Spanned, TableFactor};
 use freshetdb_sql::{Change, Clause, Effect, Match};
 
@@ -17,7 +19,6 @@ use super::formulas::is_aggregate;
 use super::spelling::alias_of;
 use super::values::{CellPlanner, default_of, is_default};
 use super::walk::{Walker, walk};
-use crate::table::ROW_NUMBER;
 use crate::write::Layout;
 use crate::{Error, Result};
 
@@ -67,13 +68,21 @@ impl Planner<'_> {
             state: self.state,
         };
 
-        let number = items.add(items.of_target(ROW_NUMBER));
-        let old: Vec<_> = layout
-            .stored
-            .fields()
-            .iter()
-            .map(|field| items.add(items.of_target(field.name())))
-            .collect();
+        if let Some(source) = items
+            .source
+            .as_ref()
+            .filter(|source| source.value.to_lowercase() == change.alias.value.to_lowercase())
+        {
+            return Err(Error::sql(
+                "the source has the same name as the target; give it another with AS",
+                source.span,
+            ));
+        }
+        let written: Vec<_> =
+            layout.writable().filter(|&column| Some(column) != layout.change_type).collect();
+        let mut add_old = |column| items.add(items.of_target(name_of(layout, column)));
+        let number = add_old(layout.stored.fields().len());
+        let old: HashMap<_, _> = written.iter().map(|&column| (column, add_old(column))).collect();
         let mark = wants(Match::TargetOnly).then(|| items.add(items.of_source(SOURCE_MARK)));
         let mut clauses = Vec::new();
         for clause in &change.clauses {
@@ -144,11 +153,9 @@ impl Planner<'_> {
 
         let mut outputs: Vec<_> = [number]
             .into_iter()
-            .chain(layout.key.iter().map(|&column| old[column]))
+            .chain(layout.key.iter().map(|&column| old[&column]))
             .map(item)
             .collect();
-        let written: Vec<_> =
-            layout.writable().filter(|&column| Some(column) != layout.change_type).collect();
         let deletes =
             (0..).zip(&clauses).filter(|(_, (clause, ..))| matches!(clause.effect, Effect::Delete));
         let deletes: Vec<_> = deletes.map(|(index, _)| (index, lit(false))).collect();
@@ -165,12 +172,22 @@ impl Planner<'_> {
                         None => None,
                     });
                 }
-                outputs.push(by_clause(values, item(old[column])));
+                outputs.push(by_clause(values, item(old[&column])));
             }
         }
         let outputs =
             outputs.into_iter().enumerate().map(|(index, expr)| expr.alias(format!("#{index}")));
         Ok(ChangePlan { plan: plan.project(outputs)?.build()?, written })
+    }
+}
+
+/// What the statement's own query calls a stored column, or the row number that follows them. The
+/// hidden ones get names that no source column has.
+pub(super) fn name_of(layout: &Layout, column: usize) -> &str {
+    match layout.stored.fields().get(column) {
+        None => "#row",
+        Some(_) if layout.change_type.is_some_and(|first| column == first + 1) => "#sequence",
+        Some(field) => field.name(),
     }
 }
 
@@ -181,6 +198,8 @@ fn assigned(
     column: usize,
     change: &Change,
 ) -> Result<Expr> {
+    let is_decimal = layout.stored.field(column).data_type().is_decimal();
+    let value = if is_decimal { exact_arithmetic(value, schema)? } else { value };
     let from = value.get_type(schema)?;
     assign(value, &from, layout.stored.field(column), None)
         .map_err(|message| Error::sql(message, change.target.span))
@@ -309,6 +328,17 @@ impl Items<'_> {
             }
             _ => (name.value.as_str(), name.span),
         });
+        let is_column =
+            |name: &str| self.layout.find([(name, crate::Span::empty())].into_iter()).is_ok();
+        let is_field = |name: &str| {
+            !is_column(name) && name.split_once('.').is_some_and(|(column, _)| is_column(column))
+        };
+        if let Some((name, span)) = bare.clone().find(|(name, _)| is_field(name)) {
+            return Err(Error::sql(
+                format!("{name} is a field of a struct, which can only be set as a whole"),
+                span,
+            ));
+        }
         let columns = self.layout.find(bare)?;
         let is_change = |column: usize| {
             self.layout.change_type.is_some_and(|first| column == first || column == first + 1)

@@ -9,6 +9,7 @@ mod bind;
 mod change;
 mod clauses;
 mod dates;
+mod digits;
 mod formulas;
 mod group_windows;
 mod insert;
@@ -142,6 +143,7 @@ impl<'a> Planner<'a> {
         let mut relations = self.bind(&mut ast, &query.reads)?;
         let spellings = spelling::respell(&mut ast, &mut relations)?;
         wildcards::hide_metadata(&mut ast, &relations)?;
+        digits::keep(&mut ast)?;
         ordering::simplify(&mut ast)?;
         group_windows::mark(&mut ast)?;
 

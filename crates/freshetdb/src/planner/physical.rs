@@ -19,7 +19,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{
     DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner as _,
 };
-use freshetdb_dataflow::logical::{WindowPlanner, guard_filters, stream_tables};
+use freshetdb_dataflow::logical::{WindowPlanner, check_subqueries, guard_filters, stream_tables};
 
 use super::unwind_exec::CatchPanicExec;
 use crate::catalog::Snapshots;
@@ -51,6 +51,7 @@ impl QueryPlanner for PhysicalPlanner {
             Arc::new(StreamPlanner(engine)),
         ]);
         let plan = wrap_streams(guard_filters(plan.clone())?)?;
+        check_subqueries(&plan)?;
         Ok(Arc::new(CatchPanicExec(planner.create_physical_plan(&plan, &state).await?)))
     }
 }

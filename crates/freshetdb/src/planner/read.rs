@@ -20,7 +20,7 @@ use freshetdb_store::{Table, Topic};
 use serde::{Deserialize, Serialize};
 
 use super::spelling::respell_expr;
-use super::{Planner, scalar};
+use super::{Planner, change, scalar};
 use crate::table::{PARTITION_COLUMNS, StoredTable};
 use crate::topic::{self, TopicTable};
 use crate::{Error, ReadFrom, Result};
@@ -178,7 +178,7 @@ impl Planner<'_> {
         Ok((plan.build()?, names))
     }
 
-    /// Scans a table. The one that a statement changes shows all that is stored of each row.
+    /// Scans a table. The one that a statement changes shows all that a new row takes over.
     pub(super) fn read_table(
         &mut self,
         table: &Table,
@@ -197,8 +197,17 @@ impl Planner<'_> {
         let (hidden, names): (Vec<_>, _) = hidden.unzip();
         let projection = (!is_changed).then(|| declared.chain(hidden).collect());
         let name = TableReference::bare(layout.name.as_str());
-        let source = provider_as_source(Arc::new(StoredTable::new(self.engine, layout, false)));
-        Ok((LogicalPlanBuilder::scan(name, source, projection)?.build()?, names))
+        let source =
+            provider_as_source(Arc::new(StoredTable::new(self.engine, Arc::clone(&layout), false)));
+        let mut plan = LogicalPlanBuilder::scan(name, source, projection)?;
+        if is_changed {
+            let columns = plan.schema().columns();
+            let kept = (0..=width).filter(|&column| Some(column) != layout.change_type);
+            plan = plan.project(kept.map(|column| {
+                Expr::Column(columns[column].clone()).alias(change::name_of(&layout, column))
+            }))?;
+        }
+        Ok((plan.build()?, names))
     }
 
     fn decoding(&self, topic: &Topic, options: &mut Options) -> Result<Decoding> {

@@ -16,7 +16,7 @@ use super::{Turn, scans_of};
 use crate::engine::Engine;
 use crate::planner::{ChangePlan, Planner};
 use crate::write::{self, Changes, Destination, Given, Staging};
-use crate::{Error, Result, Session, catalog};
+use crate::{Error, Result, Session, WriteCode, catalog};
 
 /// Returns the number of rows updated, deleted or inserted.
 pub(crate) async fn change(session: &Session, change: &Change) -> Result<u64> {
@@ -41,7 +41,7 @@ pub(crate) async fn change(session: &Session, change: &Change) -> Result<u64> {
         }
         drop(now);
 
-        let (mut count, mut added) = (0, 0);
+        let mut count = 0;
         while let Some(batch) = batches.try_next().await? {
             let old = filter_record_batch(
                 &batch.project(&(0..=layout.key.len()).collect::<Vec<_>>())?,
@@ -60,10 +60,8 @@ pub(crate) async fn change(session: &Session, change: &Change) -> Result<u64> {
             count += (batch.num_rows() - repeats) as u64;
             if let Some(new) = new_rows(&batch, old.num_columns())? {
                 let stored = layout.complete(Given::new(&new, &written), engine.clock.now());
-                staging = staging
-                    .write(engine, vec![stored.map_err(|error| error.after_rows(added))?.into()])
-                    .await?;
-                added += new.num_rows();
+                staging =
+                    staging.write(engine, vec![stored.map_err(without_index)?.into()]).await?;
             }
         }
         if count == 0 {
@@ -83,9 +81,15 @@ pub(crate) async fn change(session: &Session, change: &Change) -> Result<u64> {
             {
                 has_lost = true
             }
-            Err(error) => return Err(error.into()),
+            Err(error) => return Err(without_index(error.into())),
         }
     }
+}
+
+/// The order in which a statement meets its rows means nothing to its user.
+fn without_index(error: Error) -> Error {
+    let cause = error.row_errors().first().map(|row| row.cause.clone());
+    cause.map_or(error, |cause| Error::refused(WriteCode::FieldsError, cause))
 }
 
 /// The rows to add, from the columns that start at `first`, if the plan has those.

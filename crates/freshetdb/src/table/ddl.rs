@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
-use datafusion::arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, Field, IntervalUnit, Schema, TimeUnit};
 use freshetdb_sql::sqlparser::ast::{self, Ident, Spanned};
 use freshetdb_sql::{Column, Insert, Name, ObjectKind, Options, Query, TableDefinition};
 use freshetdb_store::{Commit, TableSpec};
@@ -106,6 +106,12 @@ fn fields_of(session: &Session, query: &Query) -> Result<Vec<Field>> {
             DataType::Dictionary(_, values) => plain(values),
             DataType::Utf8View | DataType::LargeUtf8 => DataType::Utf8,
             DataType::BinaryView | DataType::LargeBinary => DataType::Binary,
+            DataType::Duration(_) => DataType::Interval(IntervalUnit::MonthDayNano),
+            DataType::Date64 => DataType::Date32,
+            DataType::Time32(_) | DataType::Time64(_) => DataType::Time64(TimeUnit::Nanosecond),
+            DataType::List(item) | DataType::LargeList(item) => {
+                DataType::new_list(plain(item.data_type()), true)
+            }
             other => other.clone(),
         }
     }
@@ -155,6 +161,7 @@ fn define(
                 (time, DataType::Timestamp(TimeUnit::Nanosecond, None)),
                 (date, DataType::Date32),
             ];
+            definition.not_null.insert(0);
             definition.defaults.insert(0, "date_trunc('day', now())".to_owned());
             definition.partition_value = Some(format!("CAST({time} AS DATE)"));
         } else if let ast::Expr::Identifier(column) = expr.as_ref() {

@@ -26,7 +26,7 @@ use crate::{Result, topic};
 pub(crate) const PARTITION_COLUMNS: [&str; 2] = ["_PARTITIONTIME", "_PARTITIONDATE"];
 pub(super) const PARTITION_VALUE: &str = "_PARTITION_VALUE";
 /// Not stored: a scan adds it for the statements that change rows.
-pub(crate) const ROW_NUMBER: &str = "_ROW_NUMBER";
+pub(super) const ROW_NUMBER: &str = "_ROW_NUMBER";
 pub(super) const RESERVED: [&str; 6] = [
     PARTITION_COLUMNS[0],
     PARTITION_COLUMNS[1],

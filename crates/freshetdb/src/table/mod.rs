@@ -9,6 +9,6 @@ mod scan;
 
 pub(crate) use change::{change, truncate};
 pub(crate) use ddl::{add_columns, create, key_names};
-pub(crate) use definition::{Definition, PARTITION_COLUMNS, ROW_NUMBER};
+pub(crate) use definition::{Definition, PARTITION_COLUMNS};
 pub(crate) use registry::{Registry, Turn};
 pub(crate) use scan::{StoredTable, scans_of, table_of};

@@ -15,7 +15,7 @@ use freshetdb_store::{Slice, Table, TableId};
 use futures::future::{Either, ready};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::ROW_NUMBER;
+use super::definition::ROW_NUMBER;
 use super::prune::Pruning;
 use crate::Result;
 use crate::catalog::Snapshots;

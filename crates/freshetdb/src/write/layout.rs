@@ -274,7 +274,7 @@ impl Layout {
 
     /// A row that deletes needs only its key.
     fn check_nulls(&self, arrays: &[ArrayRef], causes: &mut Causes) {
-        for column in self.visible().filter(|&column| !self.columns.field(column).is_nullable()) {
+        for column in self.writable().filter(|&column| !self.columns.field(column).is_nullable()) {
             let Some(valid) = arrays[column].logical_nulls().filter(|valid| valid.null_count() > 0)
             else {
                 continue;

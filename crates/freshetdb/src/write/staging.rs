@@ -15,7 +15,7 @@ use crate::engine::Engine;
 use crate::{Error, Result};
 
 /// A writer given less than this in all does no I/O, so it needs no thread of its own.
-const INLINE_BYTES: usize = 128 << 10;
+const INLINE_BYTES: u64 = 128 << 10;
 
 /// Something that takes rows.
 #[derive(Clone)]
@@ -89,7 +89,7 @@ enum Writer {
 pub(crate) struct Staging {
     id: u64,
     writer: Box<Writer>,
-    bytes: usize,
+    bytes: u64,
 }
 
 impl Staging {
@@ -110,12 +110,7 @@ impl Staging {
 
     /// Takes rows that have the stored columns.
     pub(crate) async fn write(mut self, engine: &Engine, rows: Vec<Rows>) -> Result<Self> {
-        let size =
-            |column: &ArrayRef| column.to_data().get_slice_memory_size().unwrap_or(INLINE_BYTES);
-        if self.bytes < INLINE_BYTES {
-            self.bytes +=
-                rows.iter().flat_map(|rows| rows.batch.columns()).map(size).sum::<usize>();
-        }
+        self.bytes += rows.iter().map(Rows::size).sum::<u64>();
         let is_small = self.bytes < INLINE_BYTES;
         let write = move || {
             for rows in rows {

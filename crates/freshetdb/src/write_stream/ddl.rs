@@ -8,7 +8,7 @@ use freshetdb_store::{Commit, Stream, StreamSpec, StreamType, TableSpec};
 use super::{is_default, named};
 use crate::engine::Engine;
 use crate::write::Destination;
-use crate::{Error, Result, Session, WriteCode, catalog};
+use crate::{Error, Result, Session, catalog};
 
 pub(crate) async fn create(
     engine: &Arc<Engine>,
@@ -30,12 +30,7 @@ pub(crate) async fn create(
     let ttl = ttl.transpose()?;
     options.finish("CREATE WRITE STREAM", &["type", "ttl"])?;
     catalog::check_not_reserved(name)?;
-    let destination = Destination::named(engine, target).map_err(|error| match error {
-        Error::NotFound { .. } => {
-            Error::refused(WriteCode::TableNotFound, error.to_string()).at(target.span)
-        }
-        other => other,
-    })?;
+    let destination = Destination::named(engine, target)?;
     destination.check_not_sealed()?;
     let exists = || Error::AlreadyExists {
         kind: ObjectKind::WriteStream.to_string(),

@@ -27,10 +27,10 @@ pub(super) fn in_query(query: &Query) -> Clause {
         (query.format_clause.is_some(), "FORMAT"),
         (ctes().any(|cte| cte.materialized.is_some()), "MATERIALIZED"),
         (ctes().any(|cte| cte.from.is_some()), "FROM directly after a common table expression"),
-        (matches!(*query.body, SetExpr::Insert(_)), "INSERT inside a query"),
-        (matches!(*query.body, SetExpr::Update(_)), "UPDATE"),
-        (matches!(*query.body, SetExpr::Delete(_)), "DELETE"),
-        (matches!(*query.body, SetExpr::Merge(_)), "MERGE"),
+        (matches!(*query.body, SetExpr::Insert(_)), "INSERT after WITH, or inside a query,"),
+        (matches!(*query.body, SetExpr::Update(_)), "UPDATE after WITH, or inside a query,"),
+        (matches!(*query.body, SetExpr::Delete(_)), "DELETE after WITH, or inside a query,"),
+        (matches!(*query.body, SetExpr::Merge(_)), "MERGE after WITH, or inside a query,"),
     ])
     .or_else(|| ctes().find_map(|cte| in_alias(&cte.alias)))
 }

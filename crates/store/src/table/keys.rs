@@ -215,8 +215,11 @@ impl Keys {
             let sequence =
                 sequences.next_if(|(at, _)| first_row + at == row).map(|(_, value)| value);
             let is_stale = |value| {
-                let last = map.get(key).and_then(|last| map.sequences.get(&(last.row & !BURIED)));
-                action != Action::Insert && last.is_some_and(|last| value < last)
+                // To insert a key that is there is an error, however old the row.
+                let last =
+                    map.get(key).filter(|last| action != Action::Insert || last.row & BURIED != 0);
+                last.and_then(|last| map.sequences.get(&(last.row & !BURIED)))
+                    .is_some_and(|last| value < last)
             };
             if sequence.is_some_and(is_stale) {
                 void.push(row);

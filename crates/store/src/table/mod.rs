@@ -6,6 +6,7 @@
 
 mod change;
 mod file;
+mod flat;
 mod history;
 mod keys;
 mod part;

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::file::{FileRef, OpenFiles, TableFile};
-use super::{Table, TableSpec};
+use super::{Table, TableSpec, flat};
 use crate::Result;
 use crate::codec::Codec;
 use crate::envelope::Payload;
@@ -34,12 +35,16 @@ pub(crate) enum Content {
 
 impl Content {
     pub fn inline(codec: &Codec, batch: RecordBatch) -> Result<Self> {
-        let parts = codec.whole_block(batch.num_columns(), false)?.encode(batch.columns())?;
+        let data = Payload(Bytes::from(match flat::can_hold(batch.schema_ref().fields()) {
+            true => flat::encode(&batch),
+            false => {
+                codec.whole_block(batch.num_columns(), false)?.encode(batch.columns())?.concat()
+            }
+        }));
         let columns = batch.num_columns() as u32;
-        let data = Payload(parts.concat().into());
         // Arrays that are slices of larger ones must not stay in the tail.
         let is_tight =
-            batch.get_array_memory_size() <= 2 * data.0.len() + 256 * batch.num_columns();
+            batch.get_array_memory_size() <= 2 * data.0.len() + 2048 * batch.num_columns();
         Ok(Self::Inline { columns, data, decoded: is_tight.then_some(batch) })
     }
 
@@ -129,7 +134,10 @@ impl Part {
 }
 
 fn decode(spec: &TableSpec, codec: &Codec, width: usize, data: Payload) -> Result<RecordBatch> {
-    let columns = codec.whole_block(width, false)?.decode(data.0, None)?;
+    let columns = match &spec.schema.fields()[..width] {
+        fields if flat::can_hold(fields) => flat::decode(fields, &data.0)?,
+        _ => codec.whole_block(width, false)?.decode(data.0, None)?,
+    };
     let schema = match width == spec.schema.fields().len() {
         true => spec.schema.clone(),
         false => Arc::new(spec.schema.project(&(0..width).collect::<Vec<_>>())?),

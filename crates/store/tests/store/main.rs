@@ -12,5 +12,6 @@ mod model;
 mod reading;
 mod retention;
 mod support;
+mod tables;
 mod types;
 mod writing;

@@ -7,7 +7,7 @@ use arrow::compute::{concat_batches, partition, sort_to_indices, take_record_bat
 use arrow::datatypes::{DataType, Field, Float32Type, Float64Type, IntervalUnit, Schema};
 use bytes::Bytes;
 use parquet::arrow::ArrowWriter;
-use parquet::basic::Compression;
+use parquet::basic::{Compression, Encoding};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 
@@ -153,11 +153,19 @@ fn properties(batch: &RecordBatch) -> WriterProperties {
         .set_data_page_row_count_limit(PAGE_ROWS)
         .set_data_page_size_limit(PAGE_BYTES)
         .set_dictionary_page_size_limit(PAGE_BYTES);
-    // Parquet leaves NaN out of a column's bounds, and SQL has it above every number.
     for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+        let path = || ColumnPath::new(vec![field.name().clone()]);
+        // Snappy is slow on numbers, and deltas do better on those that it would shrink.
+        let data_type = field.data_type();
+        if data_type.is_floating() || data_type.is_integer() || data_type.is_temporal() {
+            properties = properties.set_column_compression(path(), Compression::UNCOMPRESSED);
+        }
+        if data_type.is_integer() || data_type.is_temporal() {
+            properties = properties.set_column_encoding(path(), Encoding::DELTA_BINARY_PACKED);
+        }
+        // Parquet leaves NaN out of a column's bounds, and SQL has it above every number.
         if may_have_nan(column) {
-            let path = ColumnPath::new(vec![field.name().clone()]);
-            properties = properties.set_column_statistics_enabled(path, EnabledStatistics::None);
+            properties = properties.set_column_statistics_enabled(path(), EnabledStatistics::None);
         }
     }
     properties.build()
