@@ -79,7 +79,7 @@ impl AsyncDB for Connection {
 }
 
 async fn run_file(name: &str) {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../sql/tests/{name}.slt"));
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../sql/{name}.slt"));
     let mut failures = Vec::new();
     for restarts in [false, true] {
         let mut runner = Runner::new(|| async move {
@@ -94,12 +94,24 @@ async fn run_file(name: &str) {
     }
 }
 
+/// `FRESHET_YDB_FILE` narrows it to the files that have that in their name.
+#[tokio::test]
+async fn ydb_examples() {
+    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../sql/ydb")).unwrap();
+    let names = files
+        .filter_map(|file| Some(file.ok()?.file_name().to_str()?.strip_suffix(".slt")?.to_owned()));
+    let wanted = std::env::var("FRESHET_YDB_FILE").unwrap_or_default();
+    for name in names.filter(|name| name.contains(&wanted)) {
+        run_file(&format!("ydb/{name}")).await;
+    }
+}
+
 macro_rules! sql_files {
     ($($name:ident),*) => {
         $(
             #[tokio::test]
             async fn $name() {
-                run_file(stringify!($name)).await;
+                run_file(concat!("tests/", stringify!($name))).await;
             }
         )*
 
@@ -123,6 +135,7 @@ sql_files!(
     identifiers,
     json,
     lifecycle,
+    message_formats,
     lookups,
     merge,
     overflow,

@@ -10,7 +10,8 @@ use freshetdb_dataflow::{Environment, Exchange, LocalExchange, Scheduler, Worker
 use freshetdb_store::{Clock, Storage, Store, StoreOptions, SystemClock};
 use tokio::runtime::Runtime;
 
-use crate::engine::{Engine, Extensions};
+use crate::engine::Engine;
+use crate::extensions::Extensions;
 use crate::{Error, Result, Session, query};
 
 const MAX_WORKERS: usize = 1024;

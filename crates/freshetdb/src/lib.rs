@@ -18,11 +18,14 @@
 //! # }
 //! ```
 
+mod access;
 mod catalog;
 mod database;
+mod dialect;
 mod engine;
 mod error;
 mod export;
+mod extensions;
 mod observer;
 mod planner;
 mod query;

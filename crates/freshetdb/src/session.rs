@@ -15,7 +15,7 @@ use crate::observer::Reporter;
 use crate::planner::Planner;
 use crate::{
     Appended, InsertAll, Inserted, Observer, ReadFrom, Result, Span, Subscription, WriteStream,
-    catalog, export, query, settings, table, topic, write, write_stream,
+    catalog, dialect, export, query, settings, table, topic, write, write_stream,
 };
 
 /// What a statement gave.
@@ -38,7 +38,7 @@ pub struct Session {
     pub(crate) engine: Arc<Engine>,
     pub(crate) reporter: Arc<Reporter>,
     pub(crate) stdin: Arc<Mutex<Option<Box<dyn Read + Send>>>>,
-    context: SessionContext,
+    pub(crate) context: SessionContext,
 }
 
 impl Session {
@@ -71,10 +71,15 @@ impl Session {
 
     /// Runs one statement, and tells a query from a statement that returns no rows.
     pub async fn execute(&self, sql: &str) -> Result<Outcome> {
+        self.run(sql).await.map_err(|error| dialect::advise(self, sql, error))
+    }
+
+    async fn run(&self, sql: &str) -> Result<Outcome> {
         let rows = |state, plan| Ok(Outcome::Rows(Box::new(DataFrame::new(state, plan))));
         let done = |tag, rows| Ok(Outcome::Done { tag, rows });
         let engine = &self.engine;
-        match freshetdb_sql::parse(sql)? {
+        match dialect::parse(self, sql)? {
+            Statement::Session(statement) => done(dialect::define(self, statement)?, None),
             Statement::Query(query) => {
                 let state = self.state();
                 let plan = Planner::finite(engine, &state).query(&query)?;

@@ -46,6 +46,11 @@ impl Settings {
         }
     }
 
+    /// The dialect of the text that these settings are stored with.
+    pub(crate) fn dialect(&self) -> freshetdb_sql::Dialect {
+        freshetdb_sql::Dialect::Standard
+    }
+
     /// The state of a session with these settings.
     pub(crate) fn state(&self, engine: &Engine) -> Result<SessionState> {
         let context = SessionContext::new_with_state(engine.state.clone());

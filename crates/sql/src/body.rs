@@ -5,7 +5,7 @@ use sqlparser::tokenizer::Token;
 
 use crate::error::{Error, Result};
 use crate::reader::{Reader, bare_word, is_variable};
-use crate::{Name, Options, Query};
+use crate::{Name, Options, Query, Setting};
 
 /// `{INSERT | UPSERT} INTO target [(columns)] [WITH (...)] source`
 #[derive(Debug, Clone)]
@@ -41,6 +41,8 @@ pub enum BodyStatement {
         /// What it stands for in later statements.
         value: Definition,
     },
+    /// `PRAGMA name = value`. The key is the name in lower case, dots included.
+    Pragma(Setting),
     /// An output.
     Insert(Insert),
 }
@@ -105,6 +107,8 @@ impl Reader<'_> {
             }
             statements.push(if self.at_insert() {
                 BodyStatement::Insert(self.insert()?)
+            } else if self.eat("PRAGMA") {
+                BodyStatement::Pragma(self.setting()?)
             } else if self.at_variable() {
                 self.define()?
             } else {
@@ -116,6 +120,16 @@ impl Reader<'_> {
             return Err(Error::new(message, self.span()));
         }
         Ok(statements)
+    }
+
+    /// A definition or a `PRAGMA` on its own.
+    pub(crate) fn session_statement(&mut self) -> Result<BodyStatement> {
+        let message = "a $name can be defined only in the body of a streaming query";
+        Err(if self.at("PRAGMA") {
+            Error::unsupported("PRAGMA", self.span())
+        } else {
+            Error::new(message, self.span())
+        })
     }
 
     pub(crate) fn at_variable(&self) -> bool {
@@ -136,7 +150,7 @@ impl Reader<'_> {
                     .into()
             }
             "CREATE" | "ALTER" | "DROP" | "COPY" | "UPDATE" | "DELETE" | "MERGE" | "TRUNCATE"
-            | "SET" | "PRAGMA" => {
+            | "SET" => {
                 format!(
                     "{verb} is not allowed in a streaming query, which holds only INSERT and UPSERT statements \
                  and $name definitions"

@@ -82,9 +82,8 @@ impl Reader<'_> {
         if self.at("SET") || self.at("RESET") || self.at("SHOW") {
             return self.other_statement();
         }
-        if self.at_variable() {
-            let message = "a $name can be defined only in the body of a streaming query";
-            return Err(Error::new(message, self.span()));
+        if self.at_variable() || self.at("PRAGMA") {
+            return self.session_statement().map(Statement::Session);
         }
         Err(self.unknown_statement("", "a statement"))
     }

@@ -4,6 +4,7 @@
 //! in a normal form that [`Query`] describes. A clause that would parse and then have no effect is
 //! an error. Spans count lines and characters from 1, in the text that was passed in.
 
+pub mod admin;
 mod body;
 mod change;
 mod column;
@@ -38,6 +39,26 @@ pub use query::{Query, read_index};
 pub use split::{Split, split, split_first};
 pub use statement::{CopySource, ObjectKind, Statement};
 pub use table::TableDefinition;
+
+/// A way of writing SQL.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Dialect {
+    /// DataFusion's SQL, with Freshet's statements.
+    #[default]
+    Standard,
+}
+
+impl Dialect {
+    /// [`parse`] in this dialect.
+    pub fn parse(self, sql: &str) -> Result<Statement> {
+        parse(sql)
+    }
+
+    /// [`parse_body`] in this dialect.
+    pub fn parse_body(self, sql: &str) -> Result<Body> {
+        parse_body(sql)
+    }
+}
 
 /// Parses exactly one statement, with or without a final `;`.
 pub fn parse(sql: &str) -> Result<Statement> {

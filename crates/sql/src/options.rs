@@ -189,7 +189,7 @@ impl Reader<'_> {
         Ok(Options { settings })
     }
 
-    fn setting(&mut self) -> Result<Setting> {
+    pub(crate) fn setting(&mut self) -> Result<Setting> {
         let start = self.span();
         let key = self.dotted("the name of an option")?.to_lowercase();
         let has_equals = self.parser.consume_token(&Token::Eq);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sqlparser::ast::{self, Expr, Ident};
 
-use crate::{Body, Change, Column, Insert, Name, Options, Query, TableDefinition};
+use crate::{Body, BodyStatement, Change, Column, Insert, Name, Options, Query, TableDefinition};
 
 /// One parsed statement. Options are left for whoever executes it to check.
 #[derive(Debug, Clone)]
@@ -192,6 +192,8 @@ pub enum Statement {
         /// The object.
         name: Name,
     },
+    /// A `$name` definition or a `PRAGMA`, outside a streaming query.
+    Session(BodyStatement),
     /// `SET`, `RESET` or another `SHOW`, for DataFusion to plan.
     Other(Box<ast::Statement>),
 }

@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod branch;
+mod identity;
 mod lookup;
 mod physical;
 mod time;

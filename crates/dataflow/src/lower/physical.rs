@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, StringArray};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{DFSchema, DFSchemaRef, internal_err, plan_err};
 use datafusion::error::Result;
@@ -17,14 +16,13 @@ use super::branch::{Branch, Origin, Stage, positional_schema, show};
 use super::lookup::{LogicalLookup, TableRows};
 use super::{Lowering, intern};
 use crate::arrays::nullable;
-use crate::error::external;
 use crate::logical::StepClock;
 use crate::operators::aggregate::{Arguments, Function};
 use crate::operators::{
     Aggregation, AssignWindows, Lookup, LookupJoin, LookupRows, PartialAggregate, Transform, Unnest,
 };
-use crate::plan::{End, EventClock, Input, Pipeline, Source, TableInput, TimeBase};
-use crate::{Dataflow, OperatorId, Reader};
+use crate::plan::{End, EventClock, Pipeline, Source, TableInput, TimeBase};
+use crate::{Dataflow, Reader};
 
 /// The most windows that one row may be copied into. Aggregates over panes copy nothing.
 const MAX_COPIES: i64 = 1000;
@@ -142,46 +140,6 @@ impl Lowering<'_> {
             .flatten()
             .chain([clock])
             .collect()
-    }
-
-    /// An operator's id and label, from its windows, its inputs and the names that SQL gave its
-    /// columns, none of which the optimizer changes.
-    fn identify(
-        &self,
-        logical: &LogicalAggregation,
-        earlier: &[Aggregation],
-    ) -> Result<(OperatorId, String)> {
-        let names: Vec<_> =
-            logical.schema.fields().iter().map(|field| field.name().as_str()).collect();
-        let (keys, calls) = names.split_at(logical.bounds.len());
-        let keys = keys
-            .iter()
-            .zip(&logical.bounds)
-            .filter(|(_, bound)| bound.is_none())
-            .map(|(key, _)| *key);
-        let label = format!(
-            "{}, keys=[{}], aggregates=[{}]",
-            logical.windows,
-            keys.collect::<Vec<_>>().join(", "),
-            calls.join(", ")
-        );
-        let inputs =
-            logical.feeds.iter().filter_map(|feed| feed.branch.origin.input()).map(|input| {
-                match input {
-                    Input::Source { source, .. } => self.sources[source].topic,
-                    Input::Operator(index) => earlier[index].id.0,
-                }
-            });
-        let description: ArrayRef = Arc::new(StringArray::from(vec![format!(
-            "{label} from {:?}",
-            inputs.collect::<Vec<_>>()
-        )]));
-        let mut id = freshetdb_store::hash_rows(&[description], 1).map_err(external)?[0];
-        // Operators that differ only in their filters are told apart by their order in the text.
-        while earlier.iter().any(|operator| operator.id.0 == id) {
-            id = id.wrapping_add(1);
-        }
-        Ok((OperatorId(id), label))
     }
 }
 

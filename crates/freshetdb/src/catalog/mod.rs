@@ -81,6 +81,15 @@ pub(crate) fn lookup(engine: &Arc<Engine>, name: &str) -> Result<Option<Object>>
     Ok(table.map(|(_, table)| Object::Provider(Arc::clone(table))))
 }
 
+/// The object of this name, for a query that reads it.
+pub(crate) fn readable(
+    engine: &Arc<Engine>,
+    _state: &datafusion::execution::SessionState,
+    name: &Name,
+) -> Result<Option<Object>> {
+    lookup(engine, &name.text)
+}
+
 /// The object of this name, which must be of `kind`.
 pub(crate) fn find(engine: &Arc<Engine>, kind: ObjectKind, name: &Name) -> Result<Object> {
     match lookup(engine, &name.text)? {

@@ -108,7 +108,7 @@ impl Planner<'_> {
             [_] | [SCHEMA, _] | [CATALOG, SCHEMA, _] => {
                 let name = Name::new(&parts[parts.len() - 1].value, span)?;
                 self.uses.insert(name.text.to_lowercase());
-                match catalog::lookup(self.engine, &name.text)?
+                match catalog::readable(self.engine, self.state, &name)?
                     .ok_or_else(|| missing(&name.text))?
                 {
                     Object::Topic(topic) => {

@@ -36,6 +36,8 @@ impl Planner<'_> {
         layout: &Layout,
         taken: &[&str],
     ) -> Result<(LogicalPlan, Vec<usize>)> {
+        let by_position = self.by_position(insert, layout)?;
+        let insert = by_position.as_ref().unwrap_or(insert);
         let refuse = |message: String| Error::sql(message, insert.target.span);
         let unit = timestamp_unit(insert, taken)?;
         self.uses.insert(layout.name.to_lowercase());

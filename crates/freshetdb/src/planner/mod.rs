@@ -6,6 +6,7 @@
 
 mod assign;
 mod bind;
+mod by_name;
 mod change;
 mod clauses;
 mod dates;
@@ -217,6 +218,7 @@ impl<'a> Planner<'a> {
             ));
         }
         let mut state = view.settings.state(self.engine)?;
+        crate::access::inherit(&mut state, self.state);
         state.execution_props_mut().query_execution_start_time =
             self.state.execution_props().query_execution_start_time;
         let mut inner = Planner {
@@ -248,6 +250,8 @@ impl<'a> Planner<'a> {
                     };
                     self.definitions.insert(name.to_lowercase(), defined);
                 }
+                // The query's options take these, and refuse those that mean nothing.
+                BodyStatement::Pragma(_) => {}
                 BodyStatement::Insert(insert) => {
                     let (plan, target) = self.output(insert)?;
                     let streams = stream_tables(&plan)?;

@@ -155,7 +155,7 @@ impl QueryRecord {
         let state = self.settings.state(engine)?;
         Planner::streaming(engine, &state, self.options.time, self.inputs.clone())
             .pinned(&self.widths)
-            .body(&freshetdb_sql::parse_body(&self.text)?)
+            .body(&self.settings.dialect().parse_body(&self.text)?)
     }
 
     /// The statement that makes a query like this one.

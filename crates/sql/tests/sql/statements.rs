@@ -112,6 +112,7 @@ fn a_body_keeps_its_text_and_reads_again_from_it() {
         let outline = body.statements.iter().map(|statement| match statement {
             BodyStatement::Define { name, value: Definition::Query(_) } => format!("query {name}"),
             BodyStatement::Define { name, value: Definition::Expr(_) } => format!("expr {name}"),
+            BodyStatement::Pragma(pragma) => format!("pragma {}", pragma.key),
             BodyStatement::Insert(insert) => format!("into {}", insert.target),
         });
         let expected = ["query $a", "query $b", "expr $c", "expr $d", "into o", "into p"];

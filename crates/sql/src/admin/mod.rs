@@ -1,0 +1,1 @@
+//! Statements about users, rights, resource pools and consumers.
