@@ -22,7 +22,11 @@ pub struct Args {
 
     /// The dialect of SQL
     #[arg(long, value_enum, ignore_case = true, default_value_t = Dialect::Standard)]
-    dialect: Dialect,
+    pub dialect: Dialect,
+
+    /// The user whose rights the statements have
+    #[arg(long, value_name = "NAME", default_value = "root")]
+    pub user: String,
 
     /// Threads that run queries [default: one for each core]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
@@ -45,9 +49,10 @@ pub struct Args {
     file: Vec<PathBuf>,
 }
 
-#[derive(Debug, Clone, Copy, ValueEnum)]
-enum Dialect {
+#[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
+pub enum Dialect {
     Standard,
+    Yql,
 }
 
 /// Somewhere that SQL comes from.

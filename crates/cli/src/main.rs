@@ -19,7 +19,7 @@ use freshetdb::Database;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
-use crate::args::{Args, Source};
+use crate::args::{Args, Dialect, Source};
 use crate::console::Console;
 use crate::error::{Error, Stop};
 use crate::script::Input;
@@ -82,7 +82,10 @@ async fn run(
     let inputs = sources.into_iter().map(Input::open).collect::<Result<Vec<_>, _>>()?;
 
     let database = open(args).await.map_err(Error::Database)?;
-    let session = database.session();
+    let session = database.session_as(&args.user).map_err(Error::Database)?;
+    if args.dialect == Dialect::Yql {
+        session.execute("SET dialect = 'yql'").await.map_err(Error::Database)?;
+    }
     session.set_observer(Arc::clone(console) as _);
     if is_stdin_free {
         session.set_stdin(Box::new(stdin()));

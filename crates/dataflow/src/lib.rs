@@ -40,5 +40,5 @@ pub use operators::{RowEncoder, Target};
 pub use plan::{Dataflow, OperatorId};
 pub use progress::{Counters, Progress, SourceProgress, StepRecord};
 pub use read::{Decoding, METADATA_COLUMNS, Reader, TimeOptions, TopicRead, position_of};
-pub use scheduler::{Scheduler, SerialScheduler, WorkerPool};
+pub use scheduler::{Scheduler, SerialScheduler, WorkerPool, thread_cpu_nanos};
 pub use windows::Windows;

@@ -114,7 +114,8 @@ impl<'a> Tasks<'a> {
     }
 }
 
-fn thread_cpu_nanos() -> u64 {
+/// The processor time that this thread has used.
+pub fn thread_cpu_nanos() -> u64 {
     let time = clock_gettime(ClockId::ThreadCPUTime);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }

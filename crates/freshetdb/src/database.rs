@@ -12,7 +12,8 @@ use tokio::runtime::Runtime;
 
 use crate::engine::Engine;
 use crate::extensions::Extensions;
-use crate::{Error, Result, Session, query};
+use crate::pools::MeteredScheduler;
+use crate::{Error, Result, Session, access, query};
 
 const MAX_WORKERS: usize = 1024;
 
@@ -39,9 +40,23 @@ impl Database {
         DatabaseBuilder::default()
     }
 
-    /// A new session, with settings of its own.
+    /// A new session, with settings of its own, for `root`, who may do anything.
     pub fn session(&self) -> Session {
-        Session::new(Arc::clone(&self.engine))
+        Session::new(Arc::clone(&self.engine), access::root())
+    }
+
+    /// A new session with the rights of `user`. The caller vouches for who that is.
+    pub fn session_as(&self, user: &str) -> Result<Session> {
+        Ok(Session::new(Arc::clone(&self.engine), access::log_in(&self.engine, user, None)?))
+    }
+
+    /// A new session with the rights of `user`, if that is its password. A user who has no
+    /// password cannot log in this way.
+    pub fn log_in(&self, user: &str, password: &str) -> Result<Session> {
+        Ok(Session::new(
+            Arc::clone(&self.engine),
+            access::log_in(&self.engine, user, Some(password))?,
+        ))
     }
 
     /// Checkpoints the running queries and releases the database.
@@ -176,7 +191,7 @@ impl DatabaseBuilder {
             None => Arc::new(UnboundedMemoryPool::default()),
         };
         let environment = Environment {
-            scheduler,
+            scheduler: Arc::new(MeteredScheduler(scheduler)),
             exchange: self.exchange.unwrap_or_else(|| Arc::new(LocalExchange)),
             memory,
         };
@@ -198,7 +213,7 @@ impl DatabaseBuilder {
             runtime.handle().clone(),
             state,
             self.extensions.tables,
-        );
+        )?;
         let database = Database { engine: Arc::clone(&engine), runtime: Some(runtime) };
         database.engine.detached(async move { query::resume_all(&engine).await }).await?;
         Ok(database)

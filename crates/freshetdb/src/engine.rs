@@ -3,17 +3,17 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider, TableProvider};
+use datafusion::catalog::TableProvider;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use freshetdb_dataflow::Environment;
 use freshetdb_store::{Clock, Store};
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, oneshot};
 
-use crate::catalog::{CATALOG, CatalogSchema, SCHEMA};
 use crate::planner::PhysicalPlanner;
+use crate::pools::{Pools, Share};
 use crate::query::Registry;
-use crate::{Error, Result, table};
+use crate::{Error, Result, access, catalog, table};
 
 pub(crate) struct Engine {
     pub store: Store,
@@ -26,6 +26,8 @@ pub(crate) struct Engine {
     pub providers: Vec<(String, Arc<dyn TableProvider>)>,
     pub tables: table::Registry,
     pub queries: Registry,
+    pub pools: Pools,
+    pub access: access::Cache,
     /// Held by each DDL statement from its checks to its commit.
     pub ddl: Mutex<()>,
 }
@@ -36,14 +38,12 @@ impl Engine {
         clock: Arc<dyn Clock>,
         environment: Environment,
         runtime: Handle,
-        state: SessionState,
+        mut state: SessionState,
         providers: Vec<(String, Arc<dyn TableProvider>)>,
-    ) -> Arc<Self> {
-        Arc::new_cyclic(|engine| {
-            let catalog = MemoryCatalogProvider::new();
-            // Registering a schema in memory cannot fail.
-            let _ = catalog.register_schema(SCHEMA, Arc::new(CatalogSchema(engine.clone())));
-            state.catalog_list().register_catalog(CATALOG.to_owned(), Arc::new(catalog));
+    ) -> Result<Arc<Self>> {
+        let pools = Pools::load(&store, &environment, runtime.clone())?;
+        Ok(Arc::new_cyclic(|engine| {
+            state.register_catalog_list(catalog::catalog_list(engine.clone(), access::ROOT));
             let state = SessionStateBuilder::from(state)
                 .with_query_planner(Arc::new(PhysicalPlanner(engine.clone())))
                 .build();
@@ -56,9 +56,11 @@ impl Engine {
                 providers,
                 tables: table::Registry::default(),
                 queries: Registry::default(),
+                pools,
+                access: access::Cache::default(),
                 ddl: Mutex::new(()),
             }
-        })
+        }))
     }
 
     /// Runs `work` to its end even if the caller stops waiting.
@@ -74,7 +76,8 @@ impl Engine {
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.runtime.spawn_blocking(work).await?
+        let share = Share::current();
+        self.runtime.spawn_blocking(move || Share::meter(share.as_ref(), work)).await?
     }
 
     /// Starts `work` on a worker at once.

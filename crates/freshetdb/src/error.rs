@@ -38,6 +38,30 @@ pub enum Error {
         /// The name.
         name: String,
     },
+    /// The user lacks a right.
+    #[error("permission denied: user `{user}` needs {needs}")]
+    Denied {
+        /// The user.
+        user: String,
+        /// The right, and what it is needed on.
+        needs: String,
+    },
+    /// There is no such user, it has `NOLOGIN`, or the password is wrong.
+    #[error("user `{user}` cannot log in")]
+    Login {
+        /// The name that was given.
+        user: String,
+    },
+    /// A resource pool turned a query away.
+    #[error("{code}: resource pool `{pool}` {reason}")]
+    Pool {
+        /// `OVERLOADED` if trying later may work, and otherwise `PRECONDITION_FAILED`.
+        code: &'static str,
+        /// The pool.
+        pool: String,
+        /// The limit that is in the way.
+        reason: String,
+    },
     /// The change would break a view or a streaming query. Drop that one first.
     #[error("`{name}` is used by {user_kind} `{user}`")]
     InUse {
@@ -98,7 +122,7 @@ pub enum Error {
     Stream(#[from] freshetdb_dataflow::Error),
     /// DataFusion could not plan or run a query.
     #[error("{}", .0.find_root().message())]
-    DataFusion(#[from] DataFusionError),
+    DataFusion(#[source] DataFusionError),
 }
 
 impl Error {
@@ -178,7 +202,11 @@ impl Error {
 
     /// The same message, pointing at `span` in place of text that the statement does not show.
     pub(crate) fn within(self, what: impl std::fmt::Display, span: Span) -> Self {
-        Self::sql(format!("in {what}: {self}"), span)
+        if matches!(self, Self::Denied { .. }) {
+            self
+        } else {
+            Self::sql(format!("in {what}: {self}"), span)
+        }
     }
 }
 
@@ -200,6 +228,26 @@ impl From<StoreError> for Error {
                 Self::bad_rows(rows.into_iter().map(row).collect())
             }
             other => Self::Store(other),
+        }
+    }
+}
+
+impl From<DataFusionError> for Error {
+    /// A refusal keeps its type when it has passed through a plan.
+    fn from(error: DataFusionError) -> Self {
+        let inner = if let DataFusionError::External(inner) = error.find_root() {
+            inner.downcast_ref()
+        } else {
+            None
+        };
+        match inner {
+            Some(Self::Denied { user, needs }) => {
+                Self::Denied { user: user.clone(), needs: needs.clone() }
+            }
+            Some(Self::Pool { code, pool, reason }) => {
+                Self::Pool { code, pool: pool.clone(), reason: reason.clone() }
+            }
+            _ => Self::DataFusion(error),
         }
     }
 }

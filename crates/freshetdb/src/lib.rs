@@ -21,6 +21,7 @@
 mod access;
 mod catalog;
 mod database;
+mod define;
 mod dialect;
 mod engine;
 mod error;
@@ -28,6 +29,7 @@ mod export;
 mod extensions;
 mod observer;
 mod planner;
+mod pools;
 mod query;
 mod session;
 mod settings;

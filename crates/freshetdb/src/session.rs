@@ -5,17 +5,21 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{
+    LogicalPlan, LogicalPlanBuilder, SetVariable, Statement as PlanStatement,
+};
 use datafusion::prelude::{DataFrame, SessionContext};
-use freshetdb_sql::{Name, ObjectKind, Statement};
+use freshetdb_sql::{Name, Statement};
 use parking_lot::Mutex;
 
+use crate::access::{self, Access, Rights, Space};
+use crate::define::define;
 use crate::engine::Engine;
 use crate::observer::Reporter;
 use crate::planner::Planner;
 use crate::{
     Appended, InsertAll, Inserted, Observer, ReadFrom, Result, Span, Subscription, WriteStream,
-    catalog, dialect, export, query, settings, table, topic, write, write_stream,
+    catalog, dialect, export, query, settings, table, write, write_stream,
 };
 
 /// What a statement gave.
@@ -39,14 +43,17 @@ pub struct Session {
     pub(crate) reporter: Arc<Reporter>,
     pub(crate) stdin: Arc<Mutex<Option<Box<dyn Read + Send>>>>,
     pub(crate) context: SessionContext,
+    user: Arc<str>,
 }
 
 impl Session {
-    pub(crate) fn new(engine: Arc<Engine>) -> Self {
+    pub(crate) fn new(engine: Arc<Engine>, user: String) -> Self {
         let reporter = Arc::new(Reporter::default());
         let mut state = engine.state.clone();
         state.config_mut().set_extension(Arc::clone(&reporter));
+        access::act_as(&engine, &mut state, &user);
         Self {
+            user: user.into(),
             engine,
             reporter,
             stdin: Arc::default(),
@@ -71,14 +78,32 @@ impl Session {
 
     /// Runs one statement, and tells a query from a statement that returns no rows.
     pub async fn execute(&self, sql: &str) -> Result<Outcome> {
-        self.run(sql).await.map_err(|error| dialect::advise(self, sql, error))
+        let run = async {
+            let statement = dialect::parse(self, sql)?;
+            self.access()?.authorize(&statement)?;
+            if !self.engine.pools.are_in_use() {
+                return self.run(statement).await;
+            }
+            // A statement's query takes its slot when it runs, and `COPY FROM` has none.
+            let pool = self.engine.pools.classify(&self.access()?)?;
+            let slot = matches!(statement, Statement::CopyFrom { .. })
+                .then(|| pool.enter())
+                .transpose()?;
+            let share = pool.share();
+            if let Some(slot) = &slot {
+                slot.admitted().await;
+                share.set_busy(true);
+            }
+            share.run(slot.is_some(), Box::pin(self.run(statement))).await
+        };
+        run.await.map_err(|error| dialect::advise(self, sql, error))
     }
 
-    async fn run(&self, sql: &str) -> Result<Outcome> {
+    async fn run(&self, statement: Statement) -> Result<Outcome> {
         let rows = |state, plan| Ok(Outcome::Rows(Box::new(DataFrame::new(state, plan))));
         let done = |tag, rows| Ok(Outcome::Done { tag, rows });
         let engine = &self.engine;
-        match dialect::parse(self, sql)? {
+        match statement {
             Statement::Session(statement) => done(dialect::define(self, statement)?, None),
             Statement::Query(query) => {
                 let state = self.state();
@@ -132,79 +157,36 @@ impl Session {
                 done("WAIT FOR", None)
             }
             Statement::ExplainStreamingQuery { name } => self.batch(query::explain(engine, &name)?),
-            Statement::Describe { name } => self.batch(catalog::describe(engine, &name)?),
-            Statement::ShowObjects(kind) => self.batch(catalog::show_objects(engine, kind)?),
-            Statement::ShowCreate { name } => self.batch(catalog::show_create(engine, &name)?),
+            Statement::Describe { name } => self.batch(catalog::describe(self, &name)?),
+            Statement::ShowObjects(kind) => {
+                self.batch(catalog::show_objects(&self.access()?, kind)?)
+            }
+            Statement::ShowCreate { name } => self.batch(catalog::show_create(self, &name)?),
             Statement::Other(statement) => {
                 match settings::plan_builtin(&self.state(), statement).await? {
                     LogicalPlan::Statement(statement) => {
+                        if let PlanStatement::SetVariable(SetVariable { variable, .. }) = &statement
+                        {
+                            self.access()?.require_setting(variable)?;
+                        }
                         settings::change(&self.context, statement).await?;
                         done("SET", None)
                     }
                     plan => rows(self.state(), plan),
                 }
             }
-            ddl => {
-                let session = self.clone();
-                done(engine.detached(async move { session.define(ddl).await }).await?, None)
-            }
+            ddl => done(engine.detached(define(self.clone(), ddl)).await?, None),
         }
     }
 
-    /// Runs DDL, and returns its tag.
-    async fn define(&self, statement: Statement) -> Result<&'static str> {
-        let engine = &self.engine;
-        let ddl = engine.ddl.lock().await;
-        let (tag, started) = match statement {
-            Statement::CreateTopic { name, if_not_exists, columns, watermark, options } => {
-                topic::create(self, &name, if_not_exists, &columns, watermark, options).await?;
-                ("CREATE TOPIC", None)
-            }
-            Statement::AlterTopic { name, if_exists, set, reset } => {
-                topic::alter(engine, &name, if_exists, set, &reset).await?;
-                ("ALTER TOPIC", None)
-            }
-            Statement::AddColumns { kind, name, if_exists, columns } => {
-                table::add_columns(self, kind, &name, if_exists, columns).await?;
-                (if kind == ObjectKind::Topic { "ALTER TOPIC" } else { "ALTER TABLE" }, None)
-            }
-            Statement::CreateWriteStream { name, if_not_exists, target, options } => {
-                write_stream::create(engine, &name, if_not_exists, &target, options).await?;
-                ("CREATE WRITE STREAM", None)
-            }
-            Statement::Drop { kind: ObjectKind::WriteStream, name, if_exists } => {
-                write_stream::remove(self, &name, if_exists).await?;
-                ("DROP WRITE STREAM", None)
-            }
-            Statement::CreateView { name, or_replace, if_not_exists, columns, query } => {
-                catalog::create_view(self, &name, (or_replace, if_not_exists), &columns, &query)
-                    .await?;
-                ("CREATE VIEW", None)
-            }
-            Statement::CreateStreamingQuery { name, or_replace, if_not_exists, options, body } => (
-                "CREATE STREAMING QUERY",
-                query::create(self, &name, (or_replace, if_not_exists), options, body).await?,
-            ),
-            Statement::AlterStreamingQuery { name, if_exists, options, body } => (
-                "ALTER STREAMING QUERY",
-                query::alter(self, &name, if_exists, options, body).await?,
-            ),
-            Statement::Drop { kind: ObjectKind::StreamingQuery, name, if_exists } => {
-                query::remove(engine, &name, if_exists).await?;
-                ("DROP STREAMING QUERY", None)
-            }
-            Statement::Drop { kind, name, if_exists } => {
-                (catalog::remove(self, kind, &name, if_exists).await?, None)
-            }
-            _ => {
-                return Err(crate::Error::sql("this statement is not supported", Span::empty()));
-            }
-        };
-        drop(ddl);
-        if let Some(query) = started {
-            query.started().await;
-        }
-        Ok(tag)
+    /// The name of the user whose rights it has.
+    pub fn user(&self) -> &str {
+        &self.user
+    }
+
+    /// What its user may do now.
+    pub(crate) fn access(&self) -> Result<Access<'_>> {
+        Access::connected(&self.engine, &self.user)
     }
 
     /// Appends rows to a topic or table, all or none. They are durable and readable when this returns.
@@ -212,35 +194,43 @@ impl Session {
     /// Columns go by name, in any case. For a raw topic, a single text or binary column is written
     /// as it is, and anything else as JSON objects.
     pub async fn append(&self, target: &str, rows: RecordBatch) -> Result<Appended> {
-        write::append(&self.engine, &Name::new(target, Span::empty())?, rows).await
+        let target = Name::new(target, Span::empty())?;
+        self.require_write(&target.text, &rows)?;
+        write::append(&self.engine, &target, rows).await
     }
 
     /// The stream that every topic and table has. It has no offsets, any number of writers can use
     /// it at once, and its rows are readable when they are acknowledged.
     pub fn default_stream(&self, target: &str) -> Result<WriteStream> {
-        WriteStream::default_of(self, Name::new(target, Span::empty())?)
+        let target = Name::new(target, Span::empty())?;
+        self.access()?.require(Space::Object, &target.text, Rights::UPDATE_ROW)?;
+        WriteStream::default_of(self, target)
     }
 
     /// Opens a stream that `CREATE WRITE STREAM` has made. From now on the calls of any writer that
     /// opened it before are refused, so its [`end_offset`](WriteStream::end_offset) is final.
     pub async fn write_stream(&self, name: &str) -> Result<WriteStream> {
-        WriteStream::open(self, &Name::new(name, Span::empty())?).await
+        let name = Name::new(name, Span::empty())?;
+        self.access()?.require_stream(&name)?;
+        WriteStream::open(self, &name).await
     }
 
     /// Publishes the rows of finalized `PENDING` streams, all or none, and returns their number.
     pub async fn commit_write_streams(&self, names: &[&str]) -> Result<u64> {
         let names = names.iter().map(|name| Name::new(name, Span::empty()));
-        write_stream::commit(&self.engine, &names.collect::<Result<Vec<_>, _>>()?).await
+        let names = names.collect::<Result<Vec<_>, _>>()?;
+        names.iter().try_for_each(|name| self.access()?.require_stream(name))?;
+        write_stream::commit(&self.engine, &names).await
     }
 
     /// Stores JSON rows in a topic or table, in one commit, passing over repeated `insertId`s.
     pub async fn insert_all(&self, target: &str, request: InsertAll) -> Result<Inserted> {
-        write::insert_all(&self.engine, &Name::new(target, Span::empty())?, request).await
+        write::insert_all(self, &Name::new(target, Span::empty())?, request).await
     }
 
     /// Follows a topic. The start is fixed when this returns.
     pub async fn subscribe(&self, topic: &str, from: ReadFrom) -> Result<Subscription> {
-        Subscription::start(&self.engine, &Name::new(topic, Span::empty())?, &from)
+        Subscription::start(self, &Name::new(topic, Span::empty())?, &from)
     }
 
     /// Sends this session's notices and progress to `observer` in place of the log.
@@ -262,6 +252,16 @@ impl Session {
             .chain(state.aggregate_functions().keys())
             .chain(state.window_functions().keys());
         names.filter(|name| !name.starts_with("__")).cloned().collect()
+    }
+
+    /// For an append. Root's are the fastest path there is, and are not looked at.
+    pub(crate) fn require_write(&self, target: &str, rows: &RecordBatch) -> Result<()> {
+        match self.user() == access::ROOT {
+            true => Ok(()),
+            false => self
+                .access()?
+                .require_write(target, rows.schema_ref().fields().iter().map(|field| field.name())),
+        }
     }
 
     /// DataFusion's state for one statement, whose `now()` is the database's clock.

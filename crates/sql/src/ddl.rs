@@ -3,6 +3,7 @@
 use sqlparser::ast::{Expr, Ident};
 use sqlparser::tokenizer::Token;
 
+use crate::admin::ConsumerAction;
 use crate::column::{Column, check_distinct};
 use crate::error::{Error, Result};
 use crate::options::Options;
@@ -15,18 +16,27 @@ impl Reader<'_> {
     pub(crate) fn create_topic(&mut self) -> Result<Statement> {
         let if_not_exists = self.if_not_exists(false)?;
         let name = self.name()?;
-        let (columns, watermark) =
-            if *self.peek(0) == Token::LParen { self.topic_schema()? } else { (Vec::new(), None) };
+        let mut consumers = Vec::new();
+        let (columns, watermark) = match *self.peek(0) == Token::LParen {
+            true => self.topic_schema(&mut consumers)?,
+            false => (Vec::new(), None),
+        };
         let options = self.final_options()?;
         self.refuse("CREATE TOPIC ... ", &["AS", "PARTITION BY"])?;
-        Ok(Statement::CreateTopic { name, if_not_exists, columns, watermark, options })
+        Ok(Statement::CreateTopic { name, if_not_exists, columns, watermark, consumers, options })
     }
 
-    fn topic_schema(&mut self) -> Result<(Vec<Column>, Option<Watermark>)> {
+    fn topic_schema(
+        &mut self,
+        consumers: &mut Vec<ConsumerAction>,
+    ) -> Result<(Vec<Column>, Option<Watermark>)> {
         let start = self.span();
         let (mut columns, mut watermark) = (Vec::new(), None);
         self.list(|reader| {
             let start = reader.span();
+            if reader.at_consumer() && reader.eat("CONSUMER") {
+                return reader.new_consumer().map(|consumer| consumers.push(consumer));
+            }
             if !reader.eat("WATERMARK FOR") {
                 columns.push(reader.column()?);
                 return Ok(());
@@ -38,7 +48,7 @@ impl Reader<'_> {
                 None => Ok(()),
             }
         })?;
-        if columns.is_empty() {
+        if columns.is_empty() && watermark.is_some() {
             let message = "a topic with a watermark needs columns";
             return Err(Error::new(message, self.span_from(start)));
         }
@@ -49,19 +59,44 @@ impl Reader<'_> {
     pub(crate) fn alter_topic(&mut self) -> Result<Statement> {
         let if_exists = self.eat("IF EXISTS");
         let name = self.name()?;
-        self.refuse("ALTER TOPIC ... ", &["ADD CONSUMER"])?;
-        if self.at("ADD") {
+        if self.at("ADD") && !self.at("ADD CONSUMER") {
             return self.add_columns(ObjectKind::Topic, name, if_exists);
         }
+        let mut consumers = Vec::new();
+        let (set, reset) =
+            self.changed_options("SET, RESET, ADD COLUMN or an action on a CONSUMER", |reader| {
+                let action = reader.consumer_action()?;
+                if action.is_none() {
+                    reader.refuse("ALTER TOPIC ... ", &["DROP", "ALTER", "RENAME"])?;
+                }
+                Ok(action.map(|action| consumers.push(action)).is_some())
+            })?;
+        Ok(Statement::AlterTopic { name, if_exists, set, reset, consumers })
+    }
+
+    /// `(key, ...)`
+    pub(crate) fn option_names(&mut self) -> Result<Vec<Ident>> {
+        let mut names = Vec::new();
+        self.list(|reader| {
+            reader.identifier("the name of an option").map(|name| names.push(name))
+        })?;
+        Ok(names)
+    }
+
+    /// `SET (...)`, `RESET (...)` and whatever `other` says that it has read, in any order.
+    pub(crate) fn changed_options(
+        &mut self,
+        wanted: &str,
+        mut other: impl FnMut(&mut Self) -> Result<bool>,
+    ) -> Result<(Options, Vec<Ident>)> {
         let (mut set, mut reset) = (Options::default(), Vec::new());
         loop {
             if self.eat("SET") {
                 set.settings.extend(self.options()?.settings);
             } else if self.eat("RESET") {
-                self.list(|r| r.identifier("the name of an option").map(|key| reset.push(key)))?;
-            } else {
-                self.refuse("ALTER TOPIC ... ", &["DROP", "ALTER", "RENAME"])?;
-                return Err(self.expected("SET, RESET or ADD COLUMN"));
+                reset.extend(self.option_names()?);
+            } else if !other(self)? {
+                return Err(self.expected(wanted));
             }
             let has_comma = self.parser.consume_token(&Token::Comma);
             if !(has_comma || self.at("SET") || self.at("RESET")) {
@@ -74,7 +109,7 @@ impl Reader<'_> {
         let repeated = set_keys.chain(reset_keys).find(|(key, _)| !seen.insert(key.clone()));
         match repeated {
             Some((key, span)) => Err(Error::new(format!("option {key} is given twice"), span)),
-            None => Ok(Statement::AlterTopic { name, if_exists, set, reset }),
+            None => Ok((set, reset)),
         }
     }
 
@@ -101,11 +136,18 @@ impl Reader<'_> {
     pub(crate) fn alter_streaming_query(&mut self) -> Result<Statement> {
         let if_exists = self.eat("IF EXISTS");
         let name = self.name()?;
-        self.refuse("ALTER STREAMING QUERY ... ", &["RESET", "RENAME"])?;
+        self.refuse("ALTER STREAMING QUERY ... ", &["RENAME"])?;
+        if self.eat("RESET") {
+            return Ok(Statement::ResetStreamingQuery {
+                name,
+                if_exists,
+                truncates: self.eat("TRUNCATE OUTPUTS"),
+            });
+        }
         let options = if self.eat("SET") { self.options()? } else { Options::default() };
         let body = if self.eat("AS") { Some(self.body()?) } else { None };
         if options.is_empty() && body.is_none() {
-            return Err(self.expected("SET or AS"));
+            return Err(self.expected("SET, AS or RESET"));
         }
         Ok(Statement::AlterStreamingQuery { name, if_exists, options, body })
     }

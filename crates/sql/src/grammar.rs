@@ -2,6 +2,7 @@
 
 use sqlparser::tokenizer::{Token, Word};
 
+use crate::admin::{PoolAction, RoleStatement};
 use crate::duration::duration;
 use crate::error::{Error, Result};
 use crate::name::Name;
@@ -30,6 +31,17 @@ const STATEMENTS: &[(&str, Rule)] = &[
     ("DROP WRITE STREAM", |r| r.drop_object(ObjectKind::WriteStream)),
     ("DROP VIEW", |r| r.drop_object(ObjectKind::View)),
     ("DROP STREAMING QUERY", |r| r.drop_object(ObjectKind::StreamingQuery)),
+    ("CREATE RESOURCE POOL", |r| r.pool(PoolAction::Create)),
+    ("ALTER RESOURCE POOL", |r| r.pool(PoolAction::Alter)),
+    ("DROP RESOURCE POOL", |r| r.pool(PoolAction::Drop)),
+    ("CREATE USER", |r| r.user(RoleStatement::CreateUser)),
+    ("ALTER USER", |r| r.user(RoleStatement::AlterUser)),
+    ("DROP USER", |r| r.drop_roles(false)),
+    ("CREATE GROUP", |r| r.create_group()),
+    ("ALTER GROUP", |r| r.alter_group()),
+    ("DROP GROUP", |r| r.drop_roles(true)),
+    ("GRANT", |r| r.grant(false)),
+    ("REVOKE", |r| r.grant(true)),
     ("TRUNCATE TABLE", |r| Ok(Statement::Truncate { name: r.name()? })),
     ("TRUNCATE", |r| Ok(Statement::Truncate { name: r.name()? })),
     ("FLUSH WRITE STREAM", |r| r.flush_write_stream()),

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use sqlparser::ast::{self, Expr, Ident};
 
+use crate::admin::{ConsumerAction, Grant, PoolStatement, RoleStatement};
 use crate::{Body, BodyStatement, Change, Column, Insert, Name, Options, Query, TableDefinition};
 
 /// One parsed statement. Options are left for whoever executes it to check.
@@ -20,6 +21,8 @@ pub enum Statement {
         columns: Vec<Column>,
         /// `WATERMARK FOR column AS expression`
         watermark: Option<(Ident, Box<Expr>)>,
+        /// `CONSUMER name [WITH (...)]`, among the columns.
+        consumers: Vec<ConsumerAction>,
         /// `WITH (...)`
         options: Options,
     },
@@ -33,6 +36,8 @@ pub enum Statement {
         set: Options,
         /// Options to return to their defaults, as written. None of them is in `set`.
         reset: Vec<Ident>,
+        /// Changes to its consumers, in order.
+        consumers: Vec<ConsumerAction>,
     },
     /// `CREATE [OR REPLACE] TABLE [IF NOT EXISTS] name ...`
     CreateTable {
@@ -126,6 +131,21 @@ pub enum Statement {
         /// The new text, if any.
         body: Option<Body>,
     },
+    /// `ALTER STREAMING QUERY [IF EXISTS] name RESET [TRUNCATE OUTPUTS]`
+    ResetStreamingQuery {
+        /// The query.
+        name: Name,
+        /// Whether a missing query is passed over.
+        if_exists: bool,
+        /// Whether its outputs are emptied.
+        truncates: bool,
+    },
+    /// The DDL of users and groups.
+    Role(RoleStatement),
+    /// `GRANT` or `REVOKE`.
+    Grant(Grant),
+    /// The DDL of resource pools and their classifiers.
+    Pool(PoolStatement),
     /// `DROP kind [IF EXISTS] name`
     Drop {
         /// What the object must be.

@@ -120,10 +120,6 @@ impl Reader<'_> {
     }
 
     pub(crate) fn commit_write_streams(&mut self) -> Result<Statement> {
-        let mut names = vec![self.name()?];
-        while self.parser.consume_token(&Token::Comma) {
-            names.push(self.name()?);
-        }
-        Ok(Statement::CommitWriteStreams { names })
+        Ok(Statement::CommitWriteStreams { names: self.several(Self::name)? })
     }
 }

@@ -88,9 +88,9 @@ impl Commit {
         self.ops.push(Op::CloneTable { source, table, name });
     }
 
-    /// Removes all the rows that a table has at this commit.
-    pub fn truncate(&mut self, table: TableId) {
-        self.ops.push(Op::Truncate { table, keys: None });
+    /// Removes all the rows that a table or a topic has at this commit. A topic's offsets go on.
+    pub fn truncate(&mut self, id: u64) {
+        self.ops.push(Op::Truncate { table: id, keys: None });
     }
 
     /// Makes the changes to the table that they were staged for.

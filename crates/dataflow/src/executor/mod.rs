@@ -3,6 +3,7 @@
 //! A step's effect is a function of the operators' state and its [`StepRecord`]. So a query
 //! recovers by restoring a checkpoint and replaying the records committed after it.
 
+mod carry;
 mod input;
 mod isolate;
 mod pipelines;
@@ -105,6 +106,8 @@ pub struct Executor {
     tables: Tables,
     /// The commit that the last step read.
     sequence: u64,
+    /// The most morsels in a step.
+    pub step_limit: usize,
     reservation: MemoryReservation,
     /// A clock that relies on its topic's writers, and gets no watermark from them.
     unfed_clock: Option<usize>,
@@ -152,6 +155,7 @@ impl Executor {
             states,
             tables,
             sequence: 0,
+            step_limit: usize::MAX,
             reservation,
             unfed_clock: None,
         };
@@ -248,6 +252,7 @@ impl Executor {
         let was_behind = self.is_behind();
         let mut morsels =
             if was_behind { Vec::new() } else { schedule::next_morsels(&flow, topics, &start)? };
+        morsels.truncate(self.step_limit);
         let (mut after, produced) =
             self.read_until_bad_row(&pipelines, topics, &mut morsels, &start, &tasks)?;
         let (mut through, mut more) = (sequence, false);

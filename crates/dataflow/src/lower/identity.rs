@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, StringArray};
 use datafusion::error::Result;
+use datafusion::logical_expr::Expr;
 
 use super::Lowering;
-use super::aggregate::LogicalAggregation;
+use super::aggregate::{Feed, LogicalAggregation};
+use super::branch::{Branch, Stage, column, show};
 use crate::OperatorId;
 use crate::error::external;
 use crate::operators::Aggregation;
+use crate::operators::aggregate::Identity;
 use crate::plan::Input;
 
 impl Lowering<'_> {
@@ -19,7 +22,7 @@ impl Lowering<'_> {
         &self,
         logical: &LogicalAggregation,
         earlier: &[Aggregation],
-    ) -> Result<(OperatorId, String)> {
+    ) -> Result<Identity> {
         let names: Vec<_> =
             logical.schema.fields().iter().map(|field| field.name().as_str()).collect();
         let (keys, calls) = names.split_at(logical.bounds.len());
@@ -50,6 +53,56 @@ impl Lowering<'_> {
         while earlier.iter().any(|operator| operator.id.0 == id) {
             id = id.wrapping_add(1);
         }
-        Ok((OperatorId(id), label))
+        let (mut meaning, mut filters) =
+            (format!("{} {:?}", logical.windows, logical.bounds), String::new());
+        for Feed { branch, keys, calls, .. } in &logical.feeds {
+            meaning += &match branch.origin.input() {
+                Some(Input::Source { source, .. }) => {
+                    format!(" from {}", self.sources[source].topic)
+                }
+                Some(Input::Operator(index)) => format!(" from ({})", earlier[index].meaning),
+                None => String::new(),
+            };
+            for (index, stage) in branch.stages.iter().enumerate() {
+                match stage {
+                    Stage::Filter(predicate) => filters += &origin_of(branch, index, predicate)?,
+                    Stage::Window { time, windows, .. } => {
+                        meaning += &format!(" {windows} of {}", origin_of(branch, index, time)?)
+                    }
+                    Stage::Unnest { lists, structs, .. } => {
+                        for &list in lists.iter().map(|(list, _)| list).chain(structs) {
+                            meaning +=
+                                &origin_of(branch, index, &column(&branch.schemas[index], list))?;
+                        }
+                    }
+                    Stage::Lookup(lookup) => {
+                        meaning += &lookup.label();
+                        lookup
+                            .side
+                            .stages
+                            .iter()
+                            .flat_map(Stage::exprs)
+                            .for_each(|expr| meaning += &show(expr));
+                    }
+                    Stage::Project(_) => {}
+                }
+            }
+            for expr in keys.iter().chain(calls) {
+                meaning += &origin_of(branch, branch.stages.len(), expr)?;
+            }
+        }
+        Ok(Identity { id: OperatorId(id), label, meaning, filters })
     }
+}
+
+/// An expression over the input of the stage at `stage`, as far back as it can be traced.
+fn origin_of(branch: &Branch, stage: usize, expr: &Expr) -> Result<String> {
+    let mut expr = expr.clone();
+    for earlier in (0..stage).rev() {
+        match branch.before(earlier, expr.clone())? {
+            Some(traced) => expr = traced,
+            None => break,
+        }
+    }
+    Ok(format!("; {}", show(&expr)))
 }

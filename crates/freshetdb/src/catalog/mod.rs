@@ -10,16 +10,20 @@ mod view;
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
+use datafusion::execution::SessionState;
 use freshetdb_sql::{Name, ObjectKind};
 use freshetdb_store::{Commit, Table, Topic};
 
 pub(crate) use record::{decode, encode};
-pub(crate) use schema::CatalogSchema;
+pub(crate) use schema::catalog_list;
 pub(crate) use show::{describe, quote, quote_text, show_create, show_objects};
 pub(crate) use snapshots::Snapshots;
 pub(crate) use view::{View, create_view};
 
+use crate::access::{self, Access, Rights, Space};
 use crate::engine::Engine;
+use crate::table::Definition;
+use crate::topic::consumers::Consumer;
 use crate::{Error, Result, Session, sys, write_stream};
 
 /// The catalog and schema that `information_schema` shows everything in.
@@ -59,13 +63,14 @@ impl Object {
 }
 
 /// Names that start with a dot are the system's.
-fn is_reserved(name: &str) -> bool {
+pub(crate) fn is_reserved(name: &str) -> bool {
     name.starts_with(['.', '$'])
 }
 
+/// Checks no right, and gives the system's tables as `root` sees them.
 pub(crate) fn lookup(engine: &Arc<Engine>, name: &str) -> Result<Option<Object>> {
     if is_reserved(name) {
-        return Ok(sys::table(engine, name)?.map(Object::Provider));
+        return Ok(sys::table(engine, access::ROOT, name)?.map(Object::Provider));
     }
     if let Some(topic) = engine.store.topic_named(name) {
         return Ok(Some(Object::Topic(topic)));
@@ -84,10 +89,31 @@ pub(crate) fn lookup(engine: &Arc<Engine>, name: &str) -> Result<Option<Object>>
 /// The object of this name, for a query that reads it.
 pub(crate) fn readable(
     engine: &Arc<Engine>,
-    _state: &datafusion::execution::SessionState,
+    state: &SessionState,
     name: &Name,
 ) -> Result<Option<Object>> {
+    let user = access::user_of(state.config());
+    if is_reserved(&name.text) {
+        return Ok(sys::table(engine, &user, &name.text)?.map(Object::Provider));
+    }
+    Access::of(engine, &user)?.require(Space::Object, &name.text, Rights::SELECT_ROW)?;
     lookup(engine, &name.text)
+}
+
+/// The name of the topic or table with this id.
+pub(crate) fn name_of(engine: &Engine, id: u64) -> Option<String> {
+    let of_topic = engine.store.topic(id).map(|topic| topic.spec().name.clone());
+    of_topic.or_else(|| Some(engine.store.table(id)?.spec().name.clone()))
+}
+
+/// The owner of the topic, table or view of this name, if there is one.
+pub(crate) fn owner(engine: &Engine, name: &str) -> Option<String> {
+    let provider =
+        || engine.providers.iter().find(|(known, _)| known.to_lowercase() == name.to_lowercase());
+    (engine.store.topic_named(name).and_then(|topic| topic.spec().properties.get("owner").cloned()))
+        .or_else(|| Some(Definition::of(engine.store.table_named(name)?.spec()).ok()?.owner))
+        .or_else(|| Some(View::named(engine, name).ok()??.owner))
+        .or_else(|| provider().map(|_| access::root()))
 }
 
 /// The object of this name, which must be of `kind`.
@@ -133,7 +159,7 @@ pub(crate) fn topics(engine: &Engine) -> Vec<Arc<Topic>> {
 }
 
 /// The name and kind of everything that `FROM` can name.
-fn objects(engine: &Engine) -> Result<Vec<(String, &'static str)>> {
+pub(crate) fn objects(engine: &Engine) -> Result<Vec<(String, &'static str)>> {
     let topics = topics(engine).into_iter().map(|topic| (topic.spec().name.clone(), "topic"));
     let views = View::all(engine)?.into_iter().map(|view| (view.name, "view"));
     Ok(topics
@@ -204,6 +230,7 @@ pub(crate) async fn remove(
         }
         Ok(_) => {
             commit.delete(View::key(&name.text));
+            access::forget(engine, Space::Object, &name.text, &mut commit)?;
             engine.store.commit(commit).await?;
         }
     }
@@ -223,6 +250,10 @@ pub(crate) async fn commit_drop(
 ) -> Result<()> {
     let engine = &session.engine;
     let streams = write_stream::all(engine);
+    if let Some(topic) = engine.store.topic(id) {
+        Consumer::all(topic.spec())?.values().for_each(|consumer| commit.delete(consumer.key()));
+    }
+    access::forget(engine, Space::Object, &name_of(engine, id).unwrap_or_default(), &mut commit)?;
     remove(&mut commit, id);
     engine.store.commit(commit).await?;
     engine.tables.forget(id);

@@ -1,16 +1,14 @@
 //! `SHOW` and `DESCRIBE`.
 
-use std::sync::Arc;
-
 use datafusion::arrow::array::RecordBatch;
 use freshetdb_sql::{Name, ObjectKind};
 
-use super::{Object, lookup, objects};
-use crate::engine::Engine;
+use super::{Object, is_reserved, lookup, objects};
+use crate::access::{Access, Rights, Space};
 use crate::planner::Planner;
 use crate::sys::Columns;
 use crate::table::Definition;
-use crate::{Error, Result, topic, write_stream};
+use crate::{Error, Result, Session, query, topic, write_stream};
 
 /// A name as SQL.
 pub(crate) fn quote(name: &str) -> String {
@@ -22,10 +20,15 @@ pub(crate) fn quote_text(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
 
-pub(crate) fn describe(engine: &Arc<Engine>, name: &Name) -> Result<RecordBatch> {
+pub(crate) fn describe(session: &Session, name: &Name) -> Result<RecordBatch> {
+    let engine = &session.engine;
     let table = match name.text.to_lowercase().strip_prefix("information_schema.") {
         Some(table) => format!("information_schema.{}", quote(table)),
-        None => quote(&name.text),
+        None if is_reserved(&name.text) => quote(&name.text),
+        None => session
+            .access()?
+            .require(Space::Object, &name.text, Rights::DESCRIBE)
+            .map(|()| quote(&name.text))?,
     };
     let query = freshetdb_sql::parse_query(&format!("SELECT * FROM {table}"))?;
     let plan = Planner::finite(engine, &engine.state).query(&query);
@@ -42,21 +45,22 @@ pub(crate) fn describe(engine: &Arc<Engine>, name: &Name) -> Result<RecordBatch>
 }
 
 /// The objects of one kind, or all that `FROM` can name.
-pub(crate) fn show_objects(engine: &Engine, kind: Option<ObjectKind>) -> Result<RecordBatch> {
+pub(crate) fn show_objects(access: &Access, kind: Option<ObjectKind>) -> Result<RecordBatch> {
     if kind == Some(ObjectKind::StreamingQuery) {
-        let queries = engine.queries.all();
+        let queries = query::visible(access);
         return Columns::of(&queries)
             .text("name", |query| query.record().name.clone())
             .text("status", |query| query.live().status.to_string())
             .finish();
     }
     if kind == Some(ObjectKind::WriteStream) {
-        return Columns::of(&write_stream::all(engine))
+        return Columns::of(&write_stream::visible(access))
             .text("name", |stream| stream.spec.name.clone())
             .text("state", |stream| stream.position.state.to_string())
             .finish();
     }
-    let mut objects = objects(engine)?;
+    let mut objects = objects(access.engine)?;
+    objects.retain(|(name, _)| access.may_describe(Space::Object, name));
     objects.retain(|(_, found)| kind.is_none_or(|kind| kind.to_string() == *found));
     objects.sort();
     Columns::of(&objects)
@@ -66,8 +70,11 @@ pub(crate) fn show_objects(engine: &Engine, kind: Option<ObjectKind>) -> Result<
 }
 
 /// The statements that make the objects of this name. A query may share its name with a topic.
-pub(crate) fn show_create(engine: &Arc<Engine>, name: &Name) -> Result<RecordBatch> {
-    let object = match lookup(engine, &name.text)? {
+pub(crate) fn show_create(session: &Session, name: &Name) -> Result<RecordBatch> {
+    let (engine, access) = (&session.engine, session.access()?);
+    let object = match lookup(engine, &name.text)?
+        .filter(|_| access.may_describe(Space::Object, &name.text))
+    {
         Some(Object::Topic(found)) => Some(topic::definition(&found)),
         Some(Object::View(view)) => {
             let columns: Vec<_> = view.columns.iter().map(|column| quote(column)).collect();
@@ -81,9 +88,14 @@ pub(crate) fn show_create(engine: &Arc<Engine>, name: &Name) -> Result<RecordBat
         Some(Object::Table(table)) => Some(Definition::of(table.spec())?.statement(table.spec())),
         Some(Object::Provider(_)) | None => None,
     };
-    let query = engine.queries.named(&name.text).map(|query| query.record().definition());
+    let query = engine
+        .queries
+        .named(&name.text)
+        .filter(|_| access.may_describe(Space::Query, &name.text))
+        .map(|query| query.record().definition());
     let statements: Vec<_> = object.into_iter().chain(query).collect();
     if statements.is_empty() {
+        access.require(Space::Object, &name.text, Rights::DESCRIBE)?;
         return Err(Error::not_found("topic, table, view or streaming query", name));
     }
     Columns::of(&statements).text("statement", String::clone).finish()

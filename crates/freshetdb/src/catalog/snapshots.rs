@@ -7,6 +7,7 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::LogicalPlan;
 use freshetdb_store::{Snapshot, Table, TableId, Topic, TopicId};
 
+use crate::access::Access;
 use crate::engine::Engine;
 use crate::{Result, table, topic};
 
@@ -15,7 +16,7 @@ use crate::{Result, table, topic};
 pub(crate) struct Snapshots(Snapshot);
 
 impl Snapshots {
-    pub(crate) fn take(engine: &Engine, plan: &LogicalPlan) -> Result<Self> {
+    pub(crate) fn take(access: &Access, plan: &LogicalPlan) -> Result<Self> {
         let (mut topics, mut tables) = (Vec::new(), Vec::new());
         plan.apply_with_subqueries(|node| {
             if let LogicalPlan::TableScan(scan) = node {
@@ -24,7 +25,9 @@ impl Snapshots {
             }
             Ok(TreeNodeRecursion::Continue)
         })?;
-        Ok(Self(engine.store.snapshot(&topics, &tables)?))
+        // A frame may be run long after it was planned.
+        access.require_reading(topics.iter().chain(&tables).copied())?;
+        Ok(Self(access.engine.store.snapshot(&topics, &tables)?))
     }
 
     pub(crate) fn topic(engine: &Engine, state: &dyn Session, id: TopicId) -> Result<Arc<Topic>> {

@@ -8,6 +8,7 @@ use freshetdb_store::Commit;
 use serde::{Deserialize, Serialize};
 
 use super::{check_unused, claim, decode, encode};
+use crate::access::{self, Space};
 use crate::engine::Engine;
 use crate::planner::{Planner, Widths};
 use crate::settings::Settings;
@@ -18,6 +19,8 @@ const PREFIX: &str = "view/";
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct View {
     pub name: String,
+    #[serde(default = "access::root")]
+    pub owner: String,
     pub text: String,
     /// Names for the query's columns, if the view gives any.
     pub columns: Vec<String>,
@@ -66,6 +69,7 @@ pub(crate) async fn create_view(
     }
     let view = View {
         name: name.text.clone(),
+        owner: session.user().to_owned(),
         text: query.text.clone(),
         columns,
         settings: Settings::of(engine, &state),
@@ -73,6 +77,7 @@ pub(crate) async fn create_view(
         widths: planner.widths,
     };
     let mut commit = Commit::default();
+    access::forget(engine, Space::Object, &view.name, &mut commit)?;
     commit.put(View::key(&view.name), encode(&view)?);
     engine.store.commit(commit).await?;
     Ok(())

@@ -22,8 +22,10 @@ use datafusion::physical_planner::{
 use freshetdb_dataflow::logical::{WindowPlanner, check_subqueries, guard_filters, stream_tables};
 
 use super::unwind_exec::CatchPanicExec;
+use crate::access::{self, Access};
 use crate::catalog::Snapshots;
 use crate::engine::{Engine, upgrade};
+use crate::pools;
 use crate::query::plan_select;
 
 #[derive(Debug)]
@@ -45,14 +47,20 @@ impl QueryPlanner for PhysicalPlanner {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let engine = upgrade(&self.0)?;
         let mut state = state_of(session)?.clone();
-        state.config_mut().set_extension(Arc::new(Snapshots::take(&engine, plan)?));
+        let access = Access::connected(&engine, &access::user_of(state.config()))?;
+        let pool = engine.pools.are_in_use().then(|| engine.pools.classify(&access)).transpose()?;
+        state.config_mut().set_extension(Arc::new(Snapshots::take(&access, plan)?));
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![
             Arc::new(WindowPlanner),
-            Arc::new(StreamPlanner(engine)),
+            Arc::new(StreamPlanner(Arc::clone(&engine))),
         ]);
         let plan = wrap_streams(guard_filters(plan.clone())?)?;
         check_subqueries(&plan)?;
-        Ok(Arc::new(CatchPanicExec(planner.create_physical_plan(&plan, &state).await?)))
+        let mut plan = planner.create_physical_plan(&plan, &state).await?;
+        if let Some(pool) = pool {
+            plan = pools::govern(plan, pool)?;
+        }
+        Ok(Arc::new(CatchPanicExec(plan)))
     }
 }
 

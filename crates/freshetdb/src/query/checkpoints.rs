@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use freshetdb_dataflow::{
-    Checkpoint, Checkpointer, Counters, Dataflow, Executor, Progress, Snapshot, StepRecord,
+    Checkpoint, Checkpointer, Counters, Dataflow, Environment, Executor, Progress, Snapshot,
+    StepRecord,
 };
 use freshetdb_store::{Commit, TableId, TopicId};
 use serde::{Deserialize, Serialize};
@@ -78,6 +79,21 @@ impl Checkpoints {
         Ok(progress)
     }
 
+    /// Stores `snapshot`, and adds to `commit` a start from it, after [`forget`](Self::forget).
+    pub(super) fn resume(
+        engine: &Engine,
+        record: &QueryRecord,
+        snapshot: Snapshot,
+        commit: &mut Commit,
+    ) -> Result<Progress> {
+        let (progress, at) = (snapshot.progress.clone(), engine.clock.now());
+        let checkpoint = Checkpointer::new(engine.store.clone(), record.id).write(snapshot)?;
+        let stored = Some(Stored { checkpoint, at, state_bytes: 0 });
+        commit.put(key(record), catalog::encode(&[Point { progress: progress.clone(), stored }])?);
+        hold(record, &progress, commit);
+        Ok(progress)
+    }
+
     /// Adds to `commit` the end of everything that a query keeps for recovery.
     pub(super) fn forget(record: &QueryRecord, commit: &mut Commit) {
         commit.journal_drop(record.id);
@@ -111,6 +127,7 @@ impl Checkpoints {
         engine: &Engine,
         record: Arc<QueryRecord>,
         flow: Arc<Dataflow>,
+        environment: Environment,
     ) -> Result<(Self, Executor)> {
         let mut files = Checkpointer::new(engine.store.clone(), record.id);
         let mut points = points(engine, &record)?;
@@ -138,12 +155,8 @@ impl Checkpoints {
         };
         let damage = first_failure
             .map(|error| format!("recovered from an older checkpoint, because {error}"));
-        let mut executor = Executor::try_new(
-            &record.name,
-            Arc::clone(&flow),
-            engine.environment.clone(),
-            snapshot,
-        )?;
+        let mut executor =
+            Executor::try_new(&record.name, Arc::clone(&flow), environment, snapshot)?;
         let (tables, mut commit) = (flow.replayed_tables(), Commit::default());
         for table in engine
             .store

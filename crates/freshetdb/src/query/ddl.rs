@@ -1,184 +1,152 @@
-//! `CREATE`, `ALTER`, `DROP` and `EXPLAIN STREAMING QUERY`. The caller holds the DDL lock.
+//! `CREATE`, `ALTER`, `DROP` and `EXPLAIN STREAMING QUERY`. The caller holds the DDL lock. Those
+//! that can start the query return it if they have.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use freshetdb_dataflow::{Checkpointer, Counters, Dataflow};
+use freshetdb_dataflow::Checkpointer;
 use freshetdb_sql::{Body, Name, ObjectKind, Options};
 use freshetdb_store::Commit;
 
 use super::checkpoints::Checkpoints;
-use super::lifecycle::{halt, launch};
-use super::record::{QueryOptions, QueryRecord, ROOT};
+use super::edit::{Position, start, switch};
+use super::lifecycle::{halt, launch, reserve_slot};
+use super::options::{Asked, QueryOptions};
+use super::record::QueryRecord;
 use super::registry::{Live, Query, Status};
+use super::text::set_text;
+use crate::access::{self, Rights, Space};
 use crate::engine::Engine;
-use crate::planner::Planner;
-use crate::settings::Settings;
 use crate::sys::{Columns, rejected};
 use crate::write::Destination;
 use crate::{Error, ReadFrom, Result, Session, catalog};
 
-/// Returns the query if it was started.
+type Started = Result<Option<Arc<Query>>>;
+
 pub(crate) async fn create(
     session: &Session,
     name: &Name,
     (or_replace, if_not_exists): (bool, bool),
     options: Options,
     body: Body,
-) -> Result<Option<Arc<Query>>> {
+) -> Started {
     let engine = &session.engine;
     catalog::check_not_reserved(name)?;
-    match engine.queries.named(&name.text) {
+    let existing = engine.queries.named(&name.text);
+    match existing {
         Some(_) if if_not_exists => return Ok(None),
-        Some(_) if or_replace => return Err(cannot_edit(name)),
-        Some(_) => {
+        Some(_) if !or_replace => {
             return Err(Error::AlreadyExists {
                 kind: ObjectKind::StreamingQuery.to_string(),
                 name: name.text.clone(),
             });
         }
-        None => {}
+        _ => {}
     }
-    let state = session.state();
-    let mut query_options = QueryOptions::default();
-    query_options.apply(&state, options)?;
-    let mut planner = Planner::streaming(engine, &state, query_options.time, BTreeMap::new());
-    let flow = planner.body(&body)?;
-    // A `$name` that no INSERT uses reads nothing.
-    planner.inputs.retain(|topic, _| flow.inputs().contains(topic));
-    let mut record = QueryRecord {
-        id: engine.store.new_id(),
-        name: name.text.clone(),
-        owner: ROOT.to_owned(),
-        text: body.text,
-        settings: Settings::of(engine, &state),
-        options: query_options,
-        uses: planner.uses,
-        inputs: planner.inputs,
-        tables: flow.tables(),
-        outputs: flow.outputs(),
-        widths: planner.widths,
-        rejected_topic: engine.store.new_id(),
-        executions: Vec::new(),
-    };
-    check_outputs(engine, name, &record)?;
+    let resource_pool = engine.pools.classify(&session.access()?)?.record().name.clone();
+    let mut query_options = QueryOptions { resource_pool, ..QueryOptions::default() };
+    let mut asked = apply(session, &mut query_options, options)?;
+    if let Some(query) = existing {
+        let before = query.record();
+        // Running the same statement again must not rewind.
+        asked.names_start &= query_options.read_from != before.options.read_from;
+        let record = QueryRecord { options: query_options, ..QueryRecord::clone(&before) };
+        return edit(session, name, query, record, asked, Some(body)).await;
+    }
 
-    let mut commit = Commit::default();
+    let mut record = QueryRecord::new(engine, name, session.user(), query_options);
+    let flow = set_text(session, name, &mut record, body)?;
+    let (slot, mut commit) = (reserve_slot(engine, None, &record)?, Commit::default());
     commit.create_topic(record.rejected_topic, rejected::spec(record.id)?);
-    let mut live = Live { plan: Some(flow.to_string().into()), ..Live::default() };
-    let notices =
-        prepare(engine, &mut record, Some((&flow, Counters::default())), &mut commit, &mut live)?;
+    let moved = start(engine, &mut record, &flow, None, ReadFrom::Latest, &mut commit)?;
+    record.put(engine, &mut commit)?;
+    let live =
+        Live { plan: Some(flow.to_string().into()), progress: moved.progress, ..Live::default() };
     let query = engine.queries.add(record, live);
     if let Err(error) = engine.store.commit(commit).await {
         engine.queries.remove(&name.text);
         return Err(error.into());
     }
-    notices.iter().for_each(|notice| session.reporter.notice(notice));
-    Ok(launch(engine, &query, Some(flow)).then_some(query))
+    moved.notices.iter().for_each(|notice| session.reporter.notice(notice));
+    Ok(launch(engine, &query, Some(flow), slot).then_some(query))
 }
 
-fn cannot_edit(name: &Name) -> Error {
-    Error::sql(
-        format!(
-            "changing the text of streaming query `{name}` is not supported; drop it and create it again, with the READ_FROM that you need"
-        ),
-        name.span,
-    )
-}
-
-fn check_outputs(engine: &Engine, name: &Name, record: &QueryRecord) -> Result<()> {
-    let upstream = engine.queries.upstream_of(&record.reads());
-    for id in &record.outputs {
-        let output = Destination::with_id(engine, *id)?;
-        output.check_not_sealed()?;
-        let written = output.name();
-        let reader =
-            upstream.iter().map(|query| query.record()).find(|query| query.reads().contains(id));
-        let cycle = match reader {
-            _ if record.reads().contains(id) => "it also reads".to_owned(),
-            Some(reader) => format!("comes back to it through streaming query `{}`", reader.name),
-            None => continue,
-        };
-        return Err(Error::sql(
-            format!(
-                "streaming query `{name}` would make a cycle: it writes `{written}`, which {cycle}"
-            ),
-            name.span,
-        ));
-    }
-    Ok(())
-}
-
-/// Adds the query's record to `commit`. With `afresh`, the query also starts over from its
-/// `READ_FROM`, which is fixed now if it is to run. Returns notices for the user.
-fn prepare(
-    engine: &Engine,
-    record: &mut QueryRecord,
-    afresh: Option<(&Dataflow, Counters)>,
-    commit: &mut Commit,
-    live: &mut Live,
-) -> Result<Vec<String>> {
-    if record.options.run {
-        record.begin_execution(engine);
-    }
-    record.put(commit)?;
-    let Some((flow, counters)) = afresh else {
-        return Ok(Vec::new());
-    };
-    for (topic, frontier) in flow.initial_frontiers() {
-        commit.set_producer(topic, record.id, frontier);
-    }
-    let (mut starts, mut notices) = (Vec::new(), Vec::new());
-    for topic in engine.store.snapshot(&flow.inputs(), &[])?.topics {
-        let from = record.read_from(topic.id());
-        let offsets = from.resolve(&topic)?;
-        let passed = offsets.iter().sum::<u64>() - topic.start_offsets().iter().sum::<u64>();
-        if *from == ReadFrom::Latest && passed > 0 {
-            notices.push(format!(
-                "streaming query `{}` starts after the {passed} row(s) that `{}` has now; WITH (READ_FROM = EARLIEST) reads them",
-                record.name,
-                topic.spec().name
-            ));
+fn apply(session: &Session, to: &mut QueryOptions, options: Options) -> Result<Asked> {
+    let asked = to.apply(&session.state(), options)?;
+    if asked.names_pool {
+        let (access, pools) = (session.access()?, &session.engine.pools);
+        let pool = pools.get(&to.resource_pool)?;
+        if !Arc::ptr_eq(&pool, &pools.classify(&access)?) {
+            pool.check_user(&access)?;
         }
-        starts.push((topic.id(), offsets));
+        to.resource_pool = pool.record().name.clone();
     }
-    if record.options.run || live.progress.is_some() {
-        live.progress = Some(Checkpoints::begin(record, starts, counters, commit)?);
-        return Ok(notices);
-    }
-    // A query that waits to start at LATEST needs none of what is written meanwhile.
-    for (topic, offsets) in starts {
-        match record.read_from(topic) {
-            ReadFrom::Latest => commit.release_hold(topic, record.id),
-            _ => commit.set_hold(topic, record.id, offsets),
-        };
-    }
-    Ok(Vec::new())
+    Ok(asked)
 }
 
-/// Returns the query if it was started.
+/// The query of this name, or `None` if it is missing and may be.
+fn find(engine: &Engine, name: &Name, if_exists: bool) -> Result<Option<Arc<Query>>> {
+    engine
+        .queries
+        .get(name)
+        .map(Some)
+        .or_else(|error| if if_exists { Ok(None) } else { Err(error) })
+}
+
 pub(crate) async fn alter(
     session: &Session,
     name: &Name,
     if_exists: bool,
     options: Options,
     body: Option<Body>,
-) -> Result<Option<Arc<Query>>> {
-    let engine = &session.engine;
-    let query = match engine.queries.get(name) {
-        Err(_) if if_exists => return Ok(None),
-        query => query?,
-    };
-    if body.is_some() {
-        return Err(cannot_edit(name));
+) -> Started {
+    let Some(query) = find(&session.engine, name, if_exists)? else { return Ok(None) };
+    let mut record = QueryRecord::clone(&query.record());
+    let asked = apply(session, &mut record.options, options)?;
+    edit(session, name, query, record, asked, body).await
+}
+
+/// `record` has the new options.
+async fn edit(
+    session: &Session,
+    name: &Name,
+    query: Arc<Query>,
+    mut record: QueryRecord,
+    asked: Asked,
+    body: Option<Body>,
+) -> Started {
+    let (engine, before, live) = (&session.engine, query.record(), query.live());
+    let (has_started, changes_time) =
+        (live.progress.is_some(), record.options.time != before.options.time);
+    if asked.force {
+        before.check_rights_of(engine, session.user())?;
     }
-    let (before, live) = (query.record(), query.live());
-    let mut record = QueryRecord::clone(&before);
-    let names_start = options.iter().any(|setting| setting.key == "read_from");
-    let force = record.options.apply(&session.state(), options)?;
-    let has_started = live.progress.is_some();
-    if names_start && has_started && !force {
+    let flow = match body {
+        Some(body) => Some(set_text(session, name, &mut record, body)?),
+        None if asked.names_start || changes_time || !has_started => {
+            record
+                .inputs
+                .values_mut()
+                .filter(|_| asked.names_start)
+                .for_each(|input| input.read_from = None);
+            Some(record.plan(engine)?)
+        }
+        None if record.options == before.options && live.status != Status::Suspended => {
+            return Ok(None);
+        }
+        None => None,
+    };
+    let is_new = |topic| !before.inputs.contains_key(topic);
+    if asked.needs_offsets && has_started && record.inputs.keys().any(is_new) {
+        let message = "the new text reads a topic that the checkpoint has no offsets for; FROM_CHECKPOINT_FORCE allows that";
+        return Err(Error::sql(message, name.span));
+    }
+    let moves_a_read = record.inputs.iter().any(|(topic, input)| {
+        input.read_from.is_some()
+            && before.inputs.get(topic).is_some_and(|earlier| earlier.read_from != input.read_from)
+    });
+    let rewinds = asked.names_start || moves_a_read;
+    if rewinds && has_started && !asked.force {
         let loses = "loses its offsets and its open windows, and may repeat output";
         return Err(Error::sql(
             format!(
@@ -187,53 +155,54 @@ pub(crate) async fn alter(
             name.span,
         ));
     }
-    if record.options.time != before.options.time && has_started {
-        return Err(Error::sql(
-            "WATERMARK_IDLE_TIMEOUT and MAX_CLOCK_SKEW decide which rows are late, so they cannot change once a query has started",
-            name.span,
-        ));
-    }
-    if record.options == before.options && !names_start && live.status != Status::Suspended {
-        return Ok(None);
-    }
-    if names_start {
-        record.inputs.values_mut().for_each(|input| input.read_from = None);
-    }
-    let flow = (names_start || !has_started).then(|| record.plan(engine)).transpose()?;
-
-    halt(&query).await;
-    let (mut commit, mut live) = (Commit::default(), query.live());
-    let afresh = flow.as_ref().map(|flow| (flow, live.counters()));
-    let changed = async {
-        let notices = prepare(engine, &mut record, afresh, &mut commit, &mut live)?;
-        engine.store.commit(commit).await?;
-        Ok::<_, Error>(notices)
+    let position = match flow {
+        None => Position::Same,
+        Some(flow) if rewinds => Position::Rewound(flow),
+        Some(flow) => Position::Carried { flow, force: asked.force },
     };
-    match changed.await {
-        Ok(notices) => notices.iter().for_each(|notice| session.reporter.notice(notice)),
-        Err(error) => {
-            launch(engine, &query, None);
-            return Err(error);
+    switch(session, name, query, record, position).await
+}
+
+pub(crate) async fn reset(
+    session: &Session,
+    name: &Name,
+    if_exists: bool,
+    truncates: bool,
+) -> Started {
+    let engine = &session.engine;
+    let Some(query) = find(engine, name, if_exists)? else { return Ok(None) };
+    let record = QueryRecord::clone(&query.record());
+    record.check_rights_of(engine, session.user())?;
+    for &id in record.outputs.iter().filter(|_| truncates) {
+        let output = Destination::with_id(engine, id)?;
+        session.access()?.require(Space::Object, output.name(), Rights::ERASE_ROW)?;
+        output.check_not_sealed()?;
+        // Another writer's rows would go, and a reader's offsets and watermark would be past the new ones.
+        let mut others = engine
+            .queries
+            .all()
+            .into_iter()
+            .map(|other| other.record())
+            .filter(|other| other.id != record.id);
+        if let Some(other) =
+            others.find(|other| other.outputs.contains(&id) || other.inputs.contains_key(&id))
+        {
+            return Err(Error::InUse {
+                name: output.name().to_owned(),
+                user_kind: ObjectKind::StreamingQuery,
+                user: other.name.clone(),
+            });
         }
     }
-    query.set_record(record);
-    if flow.is_some() {
-        query.update(|now| {
-            (now.progress, now.through, now.state_bytes, now.time) =
-                (live.progress, 0, 0, Default::default())
-        });
-    }
-    Ok(launch(engine, &query, flow).then_some(query))
+    let flow = record.plan(engine)?;
+    switch(session, name, query, record, Position::Reset { flow, truncates }).await
 }
 
 pub(crate) async fn remove(engine: &Arc<Engine>, name: &Name, if_exists: bool) -> Result<()> {
-    let query = match engine.queries.get(name) {
-        Err(_) if if_exists => return Ok(()),
-        query => query?,
-    };
+    let Some(query) = find(engine, name, if_exists)? else { return Ok(()) };
+    let (record, mut commit) = (query.record(), Commit::default());
+    access::forget(engine, Space::Query, &record.name, &mut commit)?;
     halt(&query).await;
-    let record = query.record();
-    let mut commit = Commit::default();
     commit.delete(record.key());
     commit.drop_topic(record.rejected_topic);
     Checkpoints::forget(&record, &mut commit);
@@ -241,10 +210,11 @@ pub(crate) async fn remove(engine: &Arc<Engine>, name: &Name, if_exists: bool) -
         commit.remove_producer(topic, record.id);
     }
     if let Err(error) = engine.store.commit(commit).await {
-        launch(engine, &query, None);
+        launch(engine, &query, None, None);
         return Err(error.into());
     }
     engine.queries.remove(&record.name);
+    *query.slot.lock() = None;
     query.update(|live| live.status = Status::Stopped);
     let checkpointer = Checkpointer::new(engine.store.clone(), record.id);
     if let Err(error) = engine.blocking(move || Ok(checkpointer.sweep([])?)).await {

@@ -10,6 +10,7 @@ use super::execution::Execution;
 use super::registry::{Query, Status};
 use crate::Error;
 use crate::engine::Engine;
+use crate::pools::Slot;
 
 const FIRST_WAIT: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
@@ -19,8 +20,14 @@ pub(super) async fn drive(
     engine: Arc<Engine>,
     query: Arc<Query>,
     mut flow: Option<Dataflow>,
+    slot: Arc<Slot>,
     mut stop: watch::Receiver<bool>,
 ) {
+    tokio::select! {
+        biased;
+        () = slot.admitted() => query.update(|live| live.queued = None),
+        _ = stop.wait_for(|&stop| stop) => return,
+    }
     let mut wait = FIRST_WAIT;
     loop {
         let step_before = query.live.borrow().progress.as_ref().map(|progress| progress.step);
@@ -29,6 +36,7 @@ pub(super) async fn drive(
             Arc::clone(&engine),
             Arc::clone(&query),
             flow.take(),
+            Arc::clone(&slot.pool),
             stop.clone(),
         ));
         let Err(error) = attempt.await.map_err(Error::from).flatten() else {
@@ -46,7 +54,8 @@ pub(super) async fn drive(
             if live.status != Status::Stopping {
                 live.status = Status::Suspended;
             }
-            live.failure = Some(advise(&name, &error));
+            (live.failure, live.is_denied) =
+                (Some(advise(&name, &error)), matches!(error, Error::Denied { .. }));
             (live.last_fail_at, live.suspended_until) = (Some(now), Some(until));
         });
         tokio::select! {

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use freshetdb_dataflow::{Dataflow, Executor, Step};
+use freshetdb_dataflow::{Dataflow, Environment, Executor, Step};
 use freshetdb_store::Frontier;
 use tokio::sync::{Mutex, OwnedMutexGuard, watch};
 use tokio::task::JoinHandle;
@@ -18,6 +18,7 @@ use super::registry::{Live, Query, Status};
 use super::stepper::Stepper;
 use crate::Result;
 use crate::engine::Engine;
+use crate::pools::{Pool, Share};
 
 /// A checkpoint is taken after this many steps whatever the interval, to bound the journal.
 const MAX_STEPS_PER_CHECKPOINT: u64 = 10_000;
@@ -26,6 +27,7 @@ pub(super) struct Execution {
     engine: Arc<Engine>,
     query: Arc<Query>,
     record: Arc<QueryRecord>,
+    share: Arc<Share>,
     /// Locked while a checkpoint is being written.
     checkpoints: Arc<Mutex<Checkpoints>>,
     /// The time and step of the last attempt at a checkpoint.
@@ -42,14 +44,20 @@ impl Execution {
         engine: Arc<Engine>,
         query: Arc<Query>,
         flow: Option<Dataflow>,
+        pool: Arc<Pool>,
         stop: watch::Receiver<bool>,
     ) -> Result<()> {
         let record = query.record();
         let (shared, stored) = (Arc::clone(&engine), Arc::clone(&record));
-        let recovery = engine.compute(move || {
+        let (share, environment) = (
+            pool.share(),
+            Environment { memory: pool.query_memory(), ..engine.environment.clone() },
+        );
+        let recover = move || {
             let flow = Arc::new(flow.map_or_else(|| stored.plan(&shared), Ok)?);
-            Ok((flow.to_string(), Checkpoints::recover(&shared, stored, flow)?))
-        });
+            Ok((flow.to_string(), Checkpoints::recover(&shared, stored, flow, environment)?))
+        };
+        let recovery = Share::meter(Some(&share), || engine.compute(recover));
         let (plan, (checkpoints, executor)) = recovery.await?;
         query.update(|live| {
             live.plan = Some(plan.into());
@@ -67,6 +75,7 @@ impl Execution {
             engine,
             query,
             record,
+            share,
             checkpoints,
             last_attempt,
             committing: None,
@@ -86,9 +95,18 @@ impl Execution {
         mut stop: watch::Receiver<bool>,
     ) -> Result<()> {
         while !*stop.borrow() {
+            tokio::select! {
+                biased;
+                () = self.share.run(true, async {}) => {}
+                _ = stop.wait_for(|&stop| stop) => break,
+            }
             let step;
-            (stepper, step) = stepper.step(&self.engine, self.record.options.on_error).await?;
+            (stepper, step) = self
+                .share
+                .run(false, stepper.step(&self.engine, self.record.options.on_error))
+                .await?;
             let more = step.more;
+            self.share.set_busy(more);
             self.committed().await?;
             self.commit(step, &mut stepper.executor);
             self.checkpoint_if_due(&mut stepper.executor).await?;
@@ -180,8 +198,10 @@ impl Execution {
         );
         let (engine, query, record) =
             (Arc::clone(&self.engine), Arc::clone(&self.query), Arc::clone(&self.record));
+        let share = Arc::clone(&self.share);
         self.committing = Some(self.engine.runtime.spawn(async move {
-            let set_aside = commit_step(&engine, &record, step, &committed).await?;
+            let set_aside =
+                share.run(false, commit_step(&engine, &record, step, &committed)).await?;
             query.update(|live| publish(live, set_aside));
             Ok(set_aside)
         }));
@@ -222,8 +242,11 @@ impl Execution {
         self.last_attempt = (self.engine.clock.now(), executor.progress().step);
         let (snapshot, state_bytes) = (executor.snapshot(), executor.state_bytes() as u64);
         let (engine, query) = (Arc::clone(&self.engine), Arc::clone(&self.query));
+        let share = Arc::clone(&self.share);
         self.engine.runtime.spawn_blocking(move || {
-            let saved = checkpoints.save(&engine, snapshot, sequence, state_bytes);
+            let saved = Share::meter(Some(&share), || {
+                checkpoints.save(&engine, snapshot, sequence, state_bytes)
+            });
             query.update(|live| match saved {
                 Ok(at) => (live.last_checkpoint_at, live.checkpoint_failure) = (Some(at), None),
                 Err(error) => {

@@ -2,35 +2,38 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
-use datafusion::execution::SessionState;
-use freshetdb_dataflow::{Dataflow, OnError};
-use freshetdb_sql::Options;
+use freshetdb_dataflow::Dataflow;
+use freshetdb_sql::Name;
 use freshetdb_store::{Commit, TableId, TopicId};
 use serde::{Deserialize, Serialize};
 
+use super::options::QueryOptions;
+use crate::access::{self, Access, Rights, Space};
 use crate::catalog::{self, quote};
 use crate::engine::Engine;
-use crate::planner::{Planner, StreamInput, TimeSettings, Widths};
+use crate::planner::{Planner, StreamInput, Widths};
 use crate::settings::Settings;
 use crate::topic::iso_duration;
 use crate::{Error, ReadFrom, Result};
 
-/// The owner of everything, while there are no users.
-pub(crate) const ROOT: &str = "root";
-const DEFAULT_POOL: &str = "default";
 const PREFIX: &str = "query/";
 /// The present execution and the three before it.
 const EXECUTIONS_KEPT: usize = 4;
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct QueryRecord {
     /// Also names the query's journal, checkpoints, holds and watermarks in the store.
     pub id: u64,
     pub name: String,
     pub owner: String,
+    /// The user who last set the text.
+    #[serde(default)]
+    pub author: Option<String>,
     pub text: String,
+    /// What `PRAGMA pq.Consumer` names, in lower case.
+    #[serde(default)]
+    pub consumer: Option<String>,
     pub settings: Settings,
     pub options: QueryOptions,
     /// Every topic, table and view that it needs, in lower case.
@@ -43,77 +46,31 @@ pub(crate) struct QueryRecord {
     pub outputs: Vec<u64>,
     #[serde(default)]
     pub widths: Widths,
+    /// The topics and tables that its earlier texts read.
+    #[serde(default)]
+    pub earlier_reads: BTreeSet<String>,
+    /// Where it began to read each topic.
+    #[serde(default)]
+    pub origins: BTreeMap<TopicId, Vec<u64>>,
     pub rejected_topic: TopicId,
     /// Newest first.
     pub executions: Vec<u64>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct QueryOptions {
-    pub run: bool,
-    pub resource_pool: String,
-    pub read_from: ReadFrom,
-    pub checkpoint_interval: Duration,
-    pub on_error: OnError,
-    pub time: TimeSettings,
-}
-
-impl Default for QueryOptions {
-    fn default() -> Self {
-        Self {
-            run: true,
-            resource_pool: DEFAULT_POOL.to_owned(),
-            read_from: ReadFrom::Latest,
-            checkpoint_interval: Duration::from_secs(10),
-            on_error: OnError::Suspend,
-            time: TimeSettings::default(),
-        }
-    }
-}
-
-impl QueryOptions {
-    const KEYS: [&str; 6] =
-        ["run", "resource_pool", "read_from", "checkpoint_interval", "on_error", "force"];
-
-    /// Applies a statement's options. Returns the value of `FORCE`, which is not stored.
-    pub(super) fn apply(&mut self, state: &SessionState, mut options: Options) -> Result<bool> {
-        if let Some(run) = options.take("run") {
-            self.run = run.boolean()?;
-        }
-        if let Some(pool) = options.take("resource_pool") {
-            let name = pool.text()?;
-            if !name.eq_ignore_ascii_case(DEFAULT_POOL) {
-                return Err(Error::NotFound {
-                    kind: "resource pool".into(),
-                    name,
-                    span: Some(pool.span),
-                });
-            }
-        }
-        if let Some(start) = options.take("read_from") {
-            self.read_from = ReadFrom::parse(state, &start)?;
-        }
-        if let Some(interval) = options.take("checkpoint_interval") {
-            self.checkpoint_interval = interval.duration()?;
-            if self.checkpoint_interval.is_zero() {
-                return Err(Error::sql(
-                    "option checkpoint_interval must be above zero",
-                    interval.span,
-                ));
-            }
-        }
-        if let Some(policy) = options.take("on_error") {
-            self.on_error = [OnError::Suspend, OnError::Quarantine]
-                [policy.choice(&["suspend", "quarantine"])?];
-        }
-        self.time = TimeSettings::take(&mut options)?.or(self.time);
-        let force = options.take("force").map_or(Ok(false), |force| force.boolean())?;
-        options.finish("a streaming query", &[&Self::KEYS[..], &TimeSettings::KEYS].concat())?;
-        Ok(force)
-    }
-}
-
 impl QueryRecord {
+    /// A query that has no text yet.
+    pub(super) fn new(engine: &Engine, name: &Name, owner: &str, options: QueryOptions) -> Self {
+        let (id, rejected_topic) = (engine.store.new_id(), engine.store.new_id());
+        Self {
+            id,
+            name: name.text.clone(),
+            owner: owner.to_owned(),
+            options,
+            rejected_topic,
+            ..Self::default()
+        }
+    }
+
     pub(super) fn all(engine: &Engine) -> Result<Vec<Self>> {
         engine
             .store
@@ -127,14 +84,28 @@ impl QueryRecord {
         format!("{PREFIX}{}", self.id)
     }
 
-    pub(super) fn put(&self, commit: &mut Commit) -> Result<()> {
+    /// Adds the record to `commit`. If the query is to run, that begins an execution.
+    pub(super) fn put(&mut self, engine: &Engine, commit: &mut Commit) -> Result<()> {
+        if self.options.run {
+            self.executions.insert(0, engine.store.new_id());
+            self.executions.truncate(EXECUTIONS_KEPT);
+        }
         commit.put(self.key(), catalog::encode(self)?);
         Ok(())
     }
 
-    pub(super) fn begin_execution(&mut self, engine: &Engine) {
-        self.executions.insert(0, engine.store.new_id());
-        self.executions.truncate(EXECUTIONS_KEPT);
+    /// The user whose rights it runs with.
+    pub(crate) fn author(&self) -> &str {
+        self.author.as_ref().unwrap_or(&self.owner)
+    }
+
+    /// Whether the user may read all that it has read, and so see rows in its errors and records.
+    pub(crate) fn shows_rows_to(&self, access: &Access) -> bool {
+        access.require_reading(self.reads()).is_ok()
+            && self
+                .earlier_reads
+                .iter()
+                .all(|name| access.holds(Space::Object, name, Rights::SELECT_ROW))
     }
 
     /// The topics and tables that it reads.
@@ -150,12 +121,28 @@ impl QueryRecord {
             .unwrap_or(&self.options.read_from)
     }
 
-    /// Builds the dataflow from the text and the catalog.
+    /// Builds the dataflow from the text and the catalog, if its author has the rights.
     pub(super) fn plan(&self, engine: &Arc<Engine>) -> Result<Dataflow> {
-        let state = self.settings.state(engine)?;
+        self.plan_as(engine, self.author())
+    }
+
+    pub(super) fn plan_as(&self, engine: &Arc<Engine>, user: &str) -> Result<Dataflow> {
+        let (mut state, body) =
+            (self.settings.state(engine)?, self.settings.dialect().parse_body(&self.text)?);
+        Access::of(engine, user)?.require_outputs(&body)?;
+        access::act_as(engine, &mut state, user);
         Planner::streaming(engine, &state, self.options.time, self.inputs.clone())
             .pinned(&self.widths)
-            .body(&self.settings.dialect().parse_body(&self.text)?)
+            .body(&body)
+    }
+
+    /// Refuses a user who lacks a right that the text needs, even if the text no longer plans.
+    pub(super) fn check_rights_of(&self, engine: &Arc<Engine>, user: &str) -> Result<()> {
+        Access::of(engine, user)?.require_reading(self.reads())?;
+        match self.plan_as(engine, user) {
+            Err(denied @ Error::Denied { .. }) => Err(denied),
+            _ => Ok(()),
+        }
     }
 
     /// The statement that makes a query like this one.

@@ -11,7 +11,9 @@ use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
 
 use super::QueryRecord;
+use crate::access::{Access, Space};
 use crate::engine::Engine;
+use crate::pools::Slot;
 use crate::{Error, Result};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -47,6 +49,10 @@ pub(crate) struct Live {
     pub checkpoint_failure: Option<String>,
     /// Why it is suspended.
     pub failure: Option<String>,
+    /// Whether that is for want of a right, which tells nothing about rows.
+    pub is_denied: bool,
+    /// Why it waits to start.
+    pub queued: Option<String>,
     pub retries: u64,
     pub last_fail_at: Option<i64>,
     pub suspended_until: Option<i64>,
@@ -83,6 +89,8 @@ pub(crate) struct Query {
     /// Asks the driver to look at its inputs although none has changed.
     pub(super) poke: Notify,
     pub(super) driver: Mutex<Option<Driver>>,
+    /// Its place in its pool, which it keeps for as long as it is to run there.
+    pub(super) slot: Mutex<Option<Arc<Slot>>>,
 }
 
 impl Query {
@@ -98,13 +106,32 @@ impl Query {
         self.live.borrow().clone()
     }
 
+    /// How it is doing, without what comes from rows that the user may not read.
+    pub(crate) fn live_for(&self, access: &Access) -> Live {
+        let mut live = self.live();
+        if !self.record().shows_rows_to(access) {
+            let hidden = "the cause is shown only to users who may read all its inputs";
+            live.failure
+                .iter_mut()
+                .filter(|_| !live.is_denied)
+                .for_each(|failure| hidden.clone_into(failure));
+            live.progress.iter_mut().for_each(|progress| progress.watermark = i64::MIN);
+            live.time = TimeStatus::default();
+        }
+        live
+    }
+
     pub(super) fn update(&self, change: impl FnOnce(&mut Live)) {
         self.live.send_modify(change);
     }
 
-    /// Waits until the query is past `STARTING`.
+    /// Waits until the query is past `STARTING`, or waits for a slot.
     pub(crate) async fn started(&self) {
-        let _ = self.live.subscribe().wait_for(|live| live.status != Status::Starting).await;
+        let _ = self
+            .live
+            .subscribe()
+            .wait_for(|live| live.status != Status::Starting || live.queued.is_some())
+            .await;
     }
 }
 
@@ -132,6 +159,7 @@ impl Registry {
             live: watch::Sender::new(live),
             poke: Notify::new(),
             driver: Mutex::new(None),
+            slot: Mutex::new(None),
         });
         self.0.write().insert(key, Arc::clone(&query));
         query
@@ -146,12 +174,20 @@ impl Registry {
         self.all().iter().for_each(|query| query.update(|live| live.status = Status::Stopped));
     }
 
-    /// The queries that feed any of these topics and tables, directly or not, each after those that feed it.
-    pub(super) fn upstream_of(&self, ids: &[u64]) -> Vec<Arc<Query>> {
-        let mut found = Vec::new();
-        collect_upstream(&mut self.all(), ids, &mut found);
+    /// The other queries that feed what `record` reads, directly or not, each after those that feed it.
+    pub(super) fn upstream_of(&self, record: &QueryRecord) -> Vec<Arc<Query>> {
+        let (mut others, mut found) = (self.all(), Vec::new());
+        others.retain(|query| query.record().id != record.id);
+        collect_upstream(&mut others, &record.reads(), &mut found);
         found
     }
+}
+
+/// The queries that the user may describe.
+pub(crate) fn visible(access: &Access) -> Vec<Arc<Query>> {
+    let mut queries = access.engine.queries.all();
+    queries.retain(|query| access.may_describe(Space::Query, &query.record().name));
+    queries
 }
 
 fn collect_upstream(unvisited: &mut Vec<Arc<Query>>, ids: &[u64], found: &mut Vec<Arc<Query>>) {

@@ -9,10 +9,11 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execution_plan::Boundedness;
 use freshetdb_dataflow::logical::stream_tables;
-use freshetdb_dataflow::{Executor, OnError, Output, Progress, Target, lower};
+use freshetdb_dataflow::{Environment, Executor, OnError, Output, Progress, Target, lower};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::stepper::Stepper;
+use crate::access::{self, Access};
 use crate::engine::Engine;
 use crate::observer::Reporter;
 use crate::planner::SourceExec;
@@ -55,7 +56,7 @@ pub(crate) fn plan_select(
         let executor = Executor::try_new(
             "SELECT",
             Arc::clone(&flow),
-            engine.environment.clone(),
+            Environment { memory: Arc::clone(context.memory_pool()), ..engine.environment.clone() },
             start.clone().into(),
         );
         let follower = executor.map_err(Error::from).map(|executor| Follower {
@@ -63,6 +64,7 @@ pub(crate) fn plan_select(
             engine: Arc::clone(&engine),
             reporter: context.session_config().get_extension().unwrap_or_default(),
             schema: Arc::clone(&schema),
+            user: access::user_of(context.session_config()),
             more: true,
         });
         let steps = stream::try_unfold(follower, |follower| async {
@@ -80,6 +82,7 @@ struct Follower {
     stepper: Stepper,
     reporter: Arc<Reporter>,
     schema: SchemaRef,
+    user: String,
     more: bool,
 }
 
@@ -92,6 +95,9 @@ impl Follower {
             }
             self.stepper.changed().await;
         }
+        let flow = self.stepper.executor.flow();
+        Access::connected(&self.engine, &self.user)?
+            .require_reading(flow.inputs().into_iter().chain(flow.tables()))?;
         let late_before = self.stepper.executor.progress().counters.late_rows;
         let step;
         (self.stepper, step) = self.stepper.step(&self.engine, OnError::Suspend).await?;

@@ -1,6 +1,7 @@
 //! Runs an executor's steps on the workers, as its topics change.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use freshetdb_dataflow::{Executor, OnError, Step};
 use freshetdb_store::{TableId, TopicId};
@@ -10,10 +11,16 @@ use tokio::sync::watch;
 use crate::Result;
 use crate::engine::Engine;
 
+/// Where pools share the workers, steps are kept to about this, which is how long another query
+/// may have to wait for one.
+const SHARED_STEP: Duration = Duration::from_millis(10);
+
 pub(super) struct Stepper {
     pub executor: Box<Executor>,
     topics: Vec<TopicId>,
     tables: Vec<TableId>,
+    /// How many morsels make a step of [`SHARED_STEP`].
+    morsels: usize,
     changes: Vec<watch::Receiver<()>>,
 }
 
@@ -24,7 +31,7 @@ impl Stepper {
         // A step moves the hold on a table forward. Other tables can wait until they are needed.
         let watched = topics.iter().copied().chain(flow.replayed_tables());
         let changes = watched.map(|id| engine.store.watch(id)).collect();
-        Self { executor: Box::new(executor), topics, tables, changes }
+        Self { executor: Box::new(executor), topics, tables, morsels: 0, changes }
     }
 
     /// Takes `self`, because an executor is of no use after a failure.
@@ -37,7 +44,15 @@ impl Stepper {
         let step = engine.compute(move || {
             self.changes.iter_mut().for_each(watch::Receiver::mark_unchanged);
             let inputs = shared.store.snapshot(&self.topics, &self.tables)?;
+            let (started, workers) = (Instant::now(), shared.environment.scheduler.workers());
+            self.executor.step_limit =
+                if shared.pools.are_in_use() { self.morsels.max(workers) } else { usize::MAX };
             let step = self.executor.step(&inputs, shared.clock.now(), on_error)?;
+            if step.more && shared.pools.are_in_use() {
+                let fitting = self.executor.step_limit as f64
+                    * SHARED_STEP.div_duration_f64(started.elapsed());
+                self.morsels = (fitting as usize).min(2 * self.executor.step_limit).min(1 << 16);
+            }
             Ok((self, step))
         });
         step.await

@@ -6,6 +6,7 @@ use std::time::Duration;
 use freshetdb_sql::Name;
 
 use super::registry::{Live, Query, Status};
+use crate::access::{Access, Space};
 use crate::{Error, ProgressUnit, Result, Session};
 
 pub(crate) async fn wait_for(
@@ -15,13 +16,13 @@ pub(crate) async fn wait_for(
 ) -> Result<()> {
     let engine = &session.engine;
     let query = engine.queries.get(name)?;
-    let mut chain = engine.queries.upstream_of(&query.record().reads());
+    let mut chain = engine.queries.upstream_of(&query.record());
     chain.push(Arc::clone(&query));
 
     // Each query in turn takes in all that is committed, which by then includes its feeders' output.
     let catch_up = async {
         for query in &chain {
-            catch_up(session, query, engine.store.sequence()).await?;
+            catch_up(session, name, query, engine.store.sequence()).await?;
         }
         Ok::<_, Error>(())
     };
@@ -42,19 +43,33 @@ pub(crate) async fn wait_for(
         outcome = catch_up => outcome?,
         () = expired => return Err(Error::Timeout { query: query.record().name.clone(), timeout: limit }),
     }
-    chain.iter().for_each(|query| report(session, query));
+    let access = session.access()?;
+    chain.retain(|query| access.may_describe(Space::Query, &query.record().name));
+    chain.iter().for_each(|query| report(session, &access, query));
     Ok(())
 }
 
-async fn catch_up(session: &Session, query: &Query, sequence: u64) -> Result<()> {
+async fn catch_up(
+    session: &Session,
+    waited_for: &Name,
+    query: &Query,
+    sequence: u64,
+) -> Result<()> {
     let mut changes = query.live.subscribe();
-    let start = query.live();
+    let (start, access) = (query.live(), session.access()?);
     let backlog = start.lag(&session.engine);
     query.poke.notify_one();
     loop {
         let live = changes.borrow_and_update().clone();
-        if let Some(cause) = halted(&live) {
-            return Err(Error::NotRunning { query: query.record().name.clone(), cause });
+        if let Some(cause) = halted(&live).and_then(|_| halted(&query.live_for(&access))) {
+            let name = query.record().name.clone();
+            return Err(match access.may_describe(Space::Query, &name) {
+                true => Error::NotRunning { query: name, cause },
+                false => Error::NotRunning {
+                    query: waited_for.text.clone(),
+                    cause: "is fed by a query that is not running".to_owned(),
+                },
+            });
         }
         if live.status == Status::Running && live.through >= sequence {
             return Ok(());
@@ -76,15 +91,16 @@ fn halted(live: &Live) -> Option<String> {
         Status::Suspended => {
             Some(format!("is suspended: {}", live.failure.as_deref().unwrap_or_default()))
         }
+        Status::Starting => live.queued.clone(),
         Status::Stopped => Some("is stopped".to_owned()),
         Status::Created => Some("has not been started".to_owned()),
-        Status::Creating | Status::Starting | Status::Running | Status::Stopping => None,
+        Status::Creating | Status::Running | Status::Stopping => None,
     }
 }
 
 /// Tells of rows that are not in the output: rejected since the last report, or still waiting.
-fn report(session: &Session, query: &Query) {
-    let (name, live) = (query.record().name.clone(), query.live());
+fn report(session: &Session, access: &Access, query: &Query) {
+    let (name, live) = (query.record().name.clone(), query.live_for(access));
     let counters = live.counters();
     query.update(|live| live.reported = counters);
     let notice =

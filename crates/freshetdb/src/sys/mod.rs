@@ -18,32 +18,52 @@ use datafusion::physical_plan::ExecutionPlan;
 
 pub(crate) use columns::Columns;
 
-use crate::Result;
+use crate::access::{self, Access};
 use crate::engine::{Engine, upgrade};
+use crate::topic::consumers;
+use crate::{Result, pools};
 
 /// The target that counts rows and discards them.
 pub(crate) const BLACKHOLE: &str = ".sys/blackhole";
-const QUERIES: &str = ".sys/streaming_queries";
 const REJECTED: &str = ".sys/rejected_rows";
-const STORED_TABLES: &str = ".sys/tables";
-const WRITE_STREAMS: &str = ".sys/write_streams";
-const TOPICS: &str = ".sys/topics";
+
+/// Makes the rows that a user may see.
+type Rows = fn(&Access) -> Result<RecordBatch>;
+
+const TABLES: [(&str, Rows); 8] = [
+    (".sys/permissions", access::permissions),
+    (".sys/resource_pool_classifiers", pools::classifier_rows),
+    (".sys/resource_pools", pools::pool_rows),
+    (".sys/streaming_queries", queries::rows),
+    (".sys/tables", objects::tables),
+    (".sys/topic_consumers", consumers::rows),
+    (".sys/topics", objects::topics),
+    (".sys/write_streams", objects::write_streams),
+];
 
 /// The tables that can be read.
-pub(crate) const TABLES: [&str; 5] = [REJECTED, QUERIES, STORED_TABLES, TOPICS, WRITE_STREAMS];
+pub(crate) fn names() -> impl Iterator<Item = String> {
+    [REJECTED].into_iter().chain(TABLES.map(|(name, _)| name)).map(str::to_owned)
+}
 
-pub(crate) fn table(engine: &Arc<Engine>, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-    let rows = match name.to_lowercase().as_str() {
-        QUERIES => queries::rows,
-        TOPICS => objects::topics,
-        STORED_TABLES => objects::tables,
-        WRITE_STREAMS => objects::write_streams,
-        REJECTED => return rejected::table(engine).map(Some),
-        _ => return Ok(None),
+/// The table of this name, as `user` sees it.
+pub(crate) fn table(
+    engine: &Arc<Engine>,
+    user: &str,
+    name: &str,
+) -> Result<Option<Arc<dyn TableProvider>>> {
+    let access = Access::of(engine, user)?;
+    if name.eq_ignore_ascii_case(REJECTED) {
+        return rejected::table(engine, &access).map(Some);
+    }
+    let Some((_, rows)) = TABLES.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name))
+    else {
+        return Ok(None);
     };
     Ok(Some(Arc::new(SystemTable {
         engine: Arc::downgrade(engine),
-        schema: rows(engine)?.schema(),
+        schema: rows(&access)?.schema(),
+        user: access.user,
         rows,
     })))
 }
@@ -53,7 +73,8 @@ pub(crate) fn table(engine: &Arc<Engine>, name: &str) -> Result<Option<Arc<dyn T
 struct SystemTable {
     engine: Weak<Engine>,
     schema: SchemaRef,
-    rows: fn(&Engine) -> Result<RecordBatch>,
+    user: String,
+    rows: Rows,
 }
 
 #[async_trait]
@@ -73,7 +94,7 @@ impl TableProvider for SystemTable {
         _filters: &[Expr],
         _limit: Option<usize>,
     ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
-        let rows = (self.rows)(upgrade(&self.engine)?.as_ref())?;
+        let rows = (self.rows)(&Access::of(upgrade(&self.engine)?.as_ref(), &self.user)?)?;
         Ok(MemorySourceConfig::try_new_exec(&[vec![rows]], self.schema(), projection.cloned())?)
     }
 }

@@ -6,17 +6,18 @@ use datafusion::arrow::array::RecordBatch;
 use freshetdb_store::Topic;
 
 use super::Columns;
-use crate::engine::Engine;
+use crate::access::{Access, Space};
 use crate::table::{self, Definition};
-use crate::write::Destination;
 use crate::{Result, catalog, topic, write_stream};
 
-pub(super) fn topics(engine: &Engine) -> Result<RecordBatch> {
+pub(super) fn topics(access: &Access) -> Result<RecordBatch> {
     let total = |offsets: Vec<u64>| offsets.into_iter().sum::<u64>();
     let key = |topic: &Arc<Topic>| {
         Some(topic::key_names(topic.spec()).join(", ")).filter(|key| !key.is_empty())
     };
-    Columns::of(&catalog::topics(engine))
+    let mut topics = catalog::topics(access.engine);
+    topics.retain(|topic| access.may_describe(Space::Object, &topic.spec().name));
+    Columns::of(&topics)
         .text("Path", |topic| topic.spec().name.clone())
         .text("Kind", |topic| if topic.spec().raw { "raw" } else { "typed" }.to_owned())
         .count("Partitions", |topic| u64::from(topic.spec().partitions))
@@ -31,8 +32,10 @@ pub(super) fn topics(engine: &Engine) -> Result<RecordBatch> {
         .finish()
 }
 
-pub(super) fn tables(engine: &Engine) -> Result<RecordBatch> {
-    Columns::of(&catalog::tables(engine))
+pub(super) fn tables(access: &Access) -> Result<RecordBatch> {
+    let mut tables = catalog::tables(access.engine);
+    tables.retain(|table| access.may_describe(Space::Object, &table.spec().name));
+    Columns::of(&tables)
         .text("Path", |table| table.spec().name.clone())
         .text("Key", |table| {
             Some(table::key_names(table.spec()).join(", ")).filter(|key| !key.is_empty())
@@ -44,12 +47,10 @@ pub(super) fn tables(engine: &Engine) -> Result<RecordBatch> {
         .finish()
 }
 
-pub(super) fn write_streams(engine: &Engine) -> Result<RecordBatch> {
-    Columns::of(&write_stream::all(engine))
+pub(super) fn write_streams(access: &Access) -> Result<RecordBatch> {
+    Columns::of(&write_stream::visible(access))
         .text("Name", |stream| stream.spec.name.clone())
-        .text("Target", |stream| {
-            Some(Destination::with_id(engine, stream.spec.target).ok()?.name().to_owned())
-        })
+        .text("Target", |stream| catalog::name_of(access.engine, stream.spec.target))
         .text("Type", |stream| stream.spec.kind.to_string())
         .text("State", |stream| stream.position.state.to_string())
         .count("EndOffset", |stream| stream.position.end_offset)

@@ -7,20 +7,20 @@ use serde_json::json;
 
 use super::Columns;
 use crate::Result;
-use crate::engine::Engine;
-use crate::query::{Live, QueryRecord, Status};
+use crate::access::Access;
+use crate::query::{self, Live, QueryRecord, Status};
 
 struct Row {
     record: Arc<QueryRecord>,
     live: Live,
 }
 
-pub(super) fn rows(engine: &Engine) -> Result<RecordBatch> {
-    let rows: Vec<_> = engine
-        .queries
-        .all()
+pub(super) fn rows(access: &Access) -> Result<RecordBatch> {
+    let engine = access.engine;
+    let queries = query::visible(access);
+    let rows: Vec<_> = queries
         .iter()
-        .map(|query| Row { record: query.record(), live: query.live() })
+        .map(|query| Row { record: query.record(), live: query.live_for(access) })
         .collect();
     let is_executing = |row: &Row| {
         !matches!(row.live.status, Status::Creating | Status::Created | Status::Stopped)
@@ -71,6 +71,7 @@ pub(super) fn rows(engine: &Engine) -> Result<RecordBatch> {
         .float("CpuSeconds", |row| row.live.counters().cpu_nanos as f64 / 1e9)
         .text("OpenWindows", |row| row.live.time.open_windows.clone())
         .text("Owner", |row| row.record.owner.clone())
+        .text("RunsAs", |row| row.record.author().to_owned())
         .finish()
 }
 
@@ -80,6 +81,7 @@ fn issues(live: &Live) -> String {
     let warnings = live
         .checkpoint_failure
         .iter()
+        .chain(&live.queued)
         .chain(&live.time.warnings)
         .map(|message| (message, "warning"));
     let issues = errors

@@ -12,9 +12,10 @@ use freshetdb_dataflow::{Decoding, REJECTED_BYTES, Reason, Rejection};
 use freshetdb_store::{Commit, Topic, TopicSpec};
 
 use super::Columns;
-use crate::Result;
+use crate::access::Access;
 use crate::engine::Engine;
 use crate::topic::TopicTable;
+use crate::{Result, query};
 
 const PREFIX: &str = ".sys/rejected/";
 
@@ -56,10 +57,16 @@ pub(crate) fn batch(query: &str, rejected: &[Rejection], at: i64) -> Result<Reco
         .finish()
 }
 
-pub(super) fn table(engine: &Arc<Engine>) -> Result<Arc<dyn TableProvider>> {
+pub(super) fn table(engine: &Arc<Engine>, access: &Access) -> Result<Arc<dyn TableProvider>> {
     let schema = batch("", &[], 0)?.schema();
     let mut topics = engine.store.topics();
     topics.retain(|topic| topic.spec().name.starts_with(PREFIX) && topic.end_offsets() != [0]);
+    let queries = query::visible(access).into_iter().map(|query| query.record());
+    let shown: Vec<_> = queries
+        .filter(|query| query.shows_rows_to(access))
+        .map(|query| query.rejected_topic)
+        .collect();
+    topics.retain(|topic| access.is_administrator || shown.contains(&topic.id()));
     let scan = |table: Arc<dyn TableProvider>| {
         LogicalPlanBuilder::scan("rejected", provider_as_source(table), None)?.build()
     };

@@ -54,7 +54,7 @@ pub(crate) async fn create(
             };
             let table = engine
                 .store
-                .draft_table(define(engine, &name, fields, &columns, &key, partition)?)?;
+                .draft_table(define(session, &name, fields, &columns, &key, partition)?)?;
             changes.commit.create_table(table.id(), Arc::clone(table.spec()));
             if let Some(source) = query {
                 let layout = Arc::new(Definition::of(table.spec())?.layout(engine, &table));
@@ -82,11 +82,13 @@ pub(crate) async fn create(
             let _ddl = engine.ddl.lock().await;
             let Some(replaced) = claim(engine, &name)? else { return Ok(None) };
             if let Some(source) = source {
-                commit.clone_table(
-                    catalog::table(engine, &source)?.id(),
-                    engine.store.new_id(),
-                    name.text,
-                );
+                let (source, id) = (catalog::table(engine, &source)?, engine.store.new_id());
+                let mut spec = TableSpec::clone(source.spec());
+                spec.name.clone_from(&name.text);
+                Definition { owner: session.user().to_owned(), ..Definition::of(&spec)? }
+                    .store_in(&mut spec)?;
+                commit.clone_table(source.id(), id, name.text);
+                commit.alter_table(id, spec);
             }
             match replaced {
                 Some(old) => {
@@ -135,13 +137,14 @@ fn fields_of(session: &Session, query: &Query) -> Result<Vec<Field>> {
 
 /// `columns` are the declarations of `fields`, if they have any.
 fn define(
-    engine: &Engine,
+    session: &Session,
     name: &Name,
     fields: Vec<Field>,
     columns: &[Column],
     key: &[Ident],
     partition: Option<(Box<ast::Expr>, String)>,
 ) -> Result<TableSpec> {
+    let engine = &session.engine;
     let position = |column: &Ident| {
         let found = fields
             .iter()
@@ -150,8 +153,7 @@ fn define(
             Error::sql(format!("table `{name}` has no column `{}`", column.value), column.span)
         })
     };
-    let mut definition =
-        Definition { owner: crate::query::ROOT.to_owned(), ..Definition::default() };
+    let mut definition = Definition { owner: session.user().to_owned(), ..Definition::default() };
     let (mut hidden, mut declared_partition) = (Vec::new(), None);
     if let Some((expr, text)) = partition {
         let [time, date] = PARTITION_COLUMNS;

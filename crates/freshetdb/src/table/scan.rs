@@ -27,29 +27,22 @@ use crate::write::Layout;
 /// rows in order.
 const PARTITION_ROWS: u64 = 128 << 10;
 
-/// Its columns are the stored ones and then [`ROW_NUMBER`], or else only the declared ones.
+/// Its columns are the stored ones, and then [`ROW_NUMBER`].
 #[derive(Debug)]
 pub(crate) struct StoredTable {
     engine: Weak<Engine>,
     layout: Arc<Layout>,
     schema: SchemaRef,
-    /// The stored position of its first column.
-    first: usize,
 }
 
 impl StoredTable {
-    pub(crate) fn new(engine: &Arc<Engine>, layout: Arc<Layout>, declared_only: bool) -> Self {
-        let first = if declared_only { layout.hidden } else { 0 };
-        let fields = layout.stored.fields().iter().zip(layout.columns.fields()).skip(first);
+    pub(crate) fn new(engine: &Arc<Engine>, layout: Arc<Layout>, _declared_only: bool) -> Self {
+        let fields = layout.stored.fields().iter().zip(layout.columns.fields());
         let fields = fields
             .map(|(stored, declared)| Field::clone(stored).with_nullable(declared.is_nullable()));
-        let number = (!declared_only).then(|| Field::new(ROW_NUMBER, DataType::UInt64, false));
-        Self {
-            engine: Arc::downgrade(engine),
-            schema: Arc::new(Schema::new(fields.chain(number).collect::<Vec<_>>())),
-            layout,
-            first,
-        }
+        let number = Field::new(ROW_NUMBER, DataType::UInt64, false);
+        let schema = Arc::new(Schema::new(fields.chain([number]).collect::<Vec<_>>()));
+        Self { engine: Arc::downgrade(engine), layout, schema }
     }
 }
 
@@ -112,7 +105,7 @@ impl TableProvider for StoredTable {
         let projection =
             projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
         let schema = Arc::new(self.schema.project(&projection)?);
-        let stored = |column: usize| match self.first + column {
+        let stored = |column: usize| match column {
             stored if stored < self.layout.stored.fields().len() => stored,
             _ => table.row_number_column(),
         };

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use datafusion::arrow::datatypes::Field;
 use freshetdb_dataflow::{Decoding, METADATA_COLUMNS, TopicRead, check_watermark};
+use freshetdb_sql::admin::ConsumerAction;
 use freshetdb_sql::sqlparser::ast::{self, Ident, Spanned};
 use freshetdb_sql::{Column, Name, ObjectKind, Options, Setting};
 use freshetdb_store::{Commit, MAX_PARTITIONS, Topic, TopicSpec};
 
+use super::consumers::{self, Consumer};
 use super::types::{column_sql, schema_of};
 use crate::catalog::{self, quote, quote_text};
-use crate::engine::Engine;
 use crate::planner::{TimeSettings, watermark_expr};
 use crate::{Error, Result, Session};
 
@@ -22,12 +23,32 @@ const WATERMARK_COLUMN: &str = "watermark_column";
 
 const ALTERABLE: [&str; 4] = ["partitions", "retention_period", "retention_storage_mb", "sealed"];
 
+/// YDB's options for what Freshet does not do.
+const MEANINGLESS: [(&[&str], &str); 4] = [
+    (
+        &[
+            "max_active_partitions",
+            "partition_count_limit",
+            "auto_partitioning_up_utilization_percent",
+            "auto_partitioning_stabilization_window",
+        ],
+        "partitions never split by themselves, as one uses every core; ALTER TOPIC adds them",
+    ),
+    (
+        &["partition_write_speed_bytes_per_second", "partition_write_burst_bytes"],
+        "writes have no quota",
+    ),
+    (&["supported_codecs"], "messages are stored as they are given"),
+    (&["metering_mode"], "there is no billing"),
+];
+
 pub(crate) async fn create(
     session: &Session,
     name: &Name,
     if_not_exists: bool,
     columns: &[Column],
     watermark: Option<(Ident, Box<ast::Expr>)>,
+    consumers: Vec<ConsumerAction>,
     mut options: Options,
 ) -> Result<()> {
     let engine = &session.engine;
@@ -37,7 +58,7 @@ pub(crate) async fn create(
             TopicSpec::typed(&name.text, schema_of(&session.state(), columns, &METADATA_COLUMNS)?)
         }
     };
-    spec.properties.insert("owner".to_owned(), crate::query::ROOT.to_owned());
+    spec.properties.insert("owner".to_owned(), session.user().to_owned());
     if let Some(key) = options.take("key") {
         spec.key = key
             .names()?
@@ -76,20 +97,26 @@ pub(crate) async fn create(
         spec.properties.insert(WATERMARK.to_owned(), expr.to_string());
     }
     if catalog::claim(engine, ObjectKind::Topic, name, if_not_exists)? {
-        let mut commit = Commit::default();
+        let (mut commit, hold) = (
+            Commit::default(),
+            consumers::change(engine, &session.state(), id, &mut spec, consumers)?,
+        );
         commit.create_topic(id, spec);
+        hold(&mut commit);
         engine.store.commit(commit).await?;
     }
     Ok(())
 }
 
 pub(crate) async fn alter(
-    engine: &Arc<Engine>,
+    session: &Session,
     name: &Name,
     if_exists: bool,
     mut set: Options,
     reset: &[Ident],
+    consumers: Vec<ConsumerAction>,
 ) -> Result<()> {
+    let engine = &session.engine;
     let topic = match catalog::topic(engine, name) {
         Err(Error::NotFound { .. }) if if_exists => return Ok(()),
         topic => topic?,
@@ -109,14 +136,39 @@ pub(crate) async fn alter(
     }
     set_options(&mut spec, &mut set)?;
     set.finish("ALTER TOPIC", &ALTERABLE)?;
-    let mut commit = Commit::default();
+    let (mut commit, hold) = (
+        Commit::default(),
+        consumers::change(engine, &session.state(), topic.id(), &mut spec, consumers)?,
+    );
     commit.alter_topic(topic.id(), spec);
+    hold(&mut commit);
     engine.store.commit(commit).await?;
     Ok(())
 }
 
 fn set_options(spec: &mut TopicSpec, options: &mut Options) -> Result<()> {
-    if let Some(partitions) = options.take("partitions") {
+    for (keys, reason) in MEANINGLESS {
+        if let Some(setting) = keys.iter().find_map(|key| options.take(key)) {
+            return Err(Error::sql(
+                format!("option {} is not supported: {reason}", setting.key),
+                setting.span,
+            ));
+        }
+    }
+    options
+        .take("auto_partitioning_strategy")
+        .map(|strategy| strategy.choice(&["disabled"]))
+        .transpose()?;
+    let partitions = match ["partitions", "min_active_partitions"].map(|key| options.take(key)) {
+        [Some(_), Some(other)] => {
+            return Err(Error::sql(
+                "min_active_partitions is another name for partitions; give one",
+                other.span,
+            ));
+        }
+        [one, other] => one.or(other),
+    };
+    if let Some(partitions) = partitions {
         spec.partitions = within(&partitions, u64::from(MAX_PARTITIONS))? as u32;
     }
     if let Some(period) = options.take("retention_period") {
@@ -184,8 +236,19 @@ pub(crate) fn definition(topic: &Topic) -> String {
     let watermark = spec.properties.get(WATERMARK_COLUMN).zip(watermark_text(spec));
     let watermark =
         watermark.map(|(column, expr)| format!("WATERMARK FOR {} AS {expr}", quote(column)));
-    let columns: Vec<_> = spec.schema.fields().iter().map(column).chain(watermark).collect();
-    let columns = if spec.raw { String::new() } else { format!(" ({})", columns.join(", ")) };
+    let consumers =
+        Consumer::all(spec).unwrap_or_default().into_values().map(|consumer| consumer.definition());
+    let columns: Vec<_> = spec
+        .schema
+        .fields()
+        .iter()
+        .filter(|_| !spec.raw)
+        .map(column)
+        .chain(watermark)
+        .chain(consumers)
+        .collect();
+    let columns =
+        if columns.is_empty() { String::new() } else { format!(" ({})", columns.join(", ")) };
 
     let mut options = vec![format!("partitions = {}", spec.partitions)];
     if !spec.key.is_empty() {

@@ -1,5 +1,6 @@
 //! Topics as users meet them: their DDL, and the ways to read them.
 
+pub(crate) mod consumers;
 mod ddl;
 mod prune;
 mod read_from;

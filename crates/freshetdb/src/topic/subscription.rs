@@ -13,8 +13,9 @@ use futures::{Stream, StreamExt};
 use tokio::sync::watch;
 
 use super::scan::BATCH;
+use crate::access::{Access, Rights, Space};
 use crate::engine::Engine;
-use crate::{ReadFrom, Result, catalog};
+use crate::{ReadFrom, Result, Session, catalog};
 
 /// A topic's rows in commit order, as a [`Stream`] of batches. It ends when the topic is sealed
 /// and all is read, or after an error. It reads only when polled, so a slow reader costs no memory.
@@ -25,11 +26,14 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    pub(crate) fn start(engine: &Arc<Engine>, name: &Name, from: &ReadFrom) -> Result<Self> {
+    pub(crate) fn start(session: &Session, name: &Name, from: &ReadFrom) -> Result<Self> {
+        let engine = &session.engine;
+        session.access()?.require(Space::Object, &name.text, Rights::SELECT_ROW)?;
         let topic = catalog::topic(engine, name)?;
         let offsets = from.resolve(&topic)?;
         let cursor = Cursor {
             engine: Arc::clone(engine),
+            user: session.user().to_owned(),
             topic: topic.id(),
             changes: engine.store.watch(topic.id()),
             offsets: offsets.clone(),
@@ -77,6 +81,7 @@ impl std::fmt::Debug for Subscription {
 
 struct Cursor {
     engine: Arc<Engine>,
+    user: String,
     topic: TopicId,
     changes: watch::Receiver<()>,
     offsets: Vec<u64>,
@@ -87,6 +92,7 @@ impl Cursor {
         loop {
             self.changes.mark_unchanged();
             let topic = self.engine.store.snapshot(&[self.topic], &[])?.topics.remove(0);
+            Access::connected(&self.engine, &self.user)?.require_reading([self.topic])?;
             self.offsets.resize(topic.spec().partitions as usize, 0);
             if self.offsets != topic.end_offsets() {
                 let mut offsets = self.offsets.clone();

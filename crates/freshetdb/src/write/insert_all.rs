@@ -11,8 +11,8 @@ use freshetdb_store::Error as StoreError;
 
 use super::layout::{Causes, bad_rows};
 use super::{Changes, Destination, Given, Layout, insert_ids};
-use crate::engine::Engine;
-use crate::{Error, Result, RowError};
+use crate::access::{Rights, Space};
+use crate::{Error, Result, RowError, Session};
 
 const MAX_ID_BYTES: usize = 1024;
 
@@ -50,10 +50,12 @@ pub struct Inserted {
 }
 
 pub(crate) async fn insert_all(
-    engine: &Arc<Engine>,
+    session: &Session,
     name: &Name,
     mut request: InsertAll,
 ) -> Result<Inserted> {
+    let engine = &session.engine;
+    session.access()?.require(Space::Object, &name.text, Rights::UPDATE_ROW)?;
     let mut causes = Causes::new();
     for (index, row) in request.rows.iter_mut().enumerate() {
         row.insert_id.take_if(|id| id.is_empty());
@@ -86,6 +88,13 @@ pub(crate) async fn insert_all(
             }
         };
 
+        if destination
+            .layout(engine)?
+            .change_type
+            .is_some_and(|column| stored.column(column).null_count() < stored.num_rows())
+        {
+            session.access()?.require(Space::Object, &name.text, Rights::ERASE_ROW)?;
+        }
         let (mut changes, mut duplicates) = (Changes::default(), Vec::new());
         let ids: Vec<_> = rows.iter().map(|&row| request.rows[row].insert_id.clone()).collect();
         if ids.iter().any(Option::is_some) {

@@ -109,6 +109,7 @@ impl WriteStream {
                 (Destination::with_id(engine, stream.spec.target)?, Some(write))
             }
         };
+        self.session.require_write(destination.name(), &rows)?;
         let count = rows.num_rows() as u64;
         Ok(PendingAppend {
             commit: write::send(engine, destination, stream, rows).await?,
@@ -120,13 +121,19 @@ impl WriteStream {
     /// whose append must have been acknowledged.
     pub async fn flush(&self, offset: u64) -> Result<()> {
         let (stream, writer) = self.named()?;
+        self.require_rights(stream)?;
         flush(&self.session.engine, stream, Some(offset), Some(writer)).await.map(drop)
     }
 
     /// Ends the stream's appends, after those that have been sent, and returns its number of rows.
     pub async fn finalize(&self) -> Result<u64> {
         let (stream, writer) = self.named()?;
+        self.require_rights(stream)?;
         finalize(&self.session, stream, Some(writer)).await
+    }
+
+    fn require_rights(&self, stream: &Stream) -> Result<()> {
+        self.session.access()?.require_stream(&Name::new(&stream.spec.name, crate::Span::empty())?)
     }
 
     fn named(&self) -> Result<(&Stream, u64)> {

@@ -12,8 +12,9 @@ pub(crate) use ddl::{create, remove, report_hidden_rows};
 pub use handle::{Acknowledged, PendingAppend, WriteStream};
 pub(crate) use publish::{commit, finalize, flush};
 
+use crate::access::{Access, Space};
 use crate::engine::Engine;
-use crate::{Error, Result, WriteCode};
+use crate::{Error, Result, WriteCode, catalog};
 
 /// What `STREAM` may call the stream that every table and topic has.
 pub(crate) fn is_default(name: &Name) -> bool {
@@ -33,6 +34,16 @@ pub(crate) fn named(engine: &Engine, name: &Name) -> Result<Stream> {
         .stream_named(&name.text)
         .filter(|stream| !stream.has_expired(engine.clock.now()));
     stream.ok_or_else(|| Error::from(freshetdb_store::Error::no_stream(name)).at(name.span))
+}
+
+/// Those of [`all`] whose target the user may describe.
+pub(crate) fn visible(access: &Access) -> Vec<Stream> {
+    let mut streams = all(access.engine);
+    streams.retain(|stream| {
+        catalog::name_of(access.engine, stream.spec.target)
+            .is_some_and(|target| access.may_describe(Space::Object, &target))
+    });
+    streams
 }
 
 /// The streams that have not expired, by name.

@@ -124,6 +124,10 @@ impl Catalog {
             Op::RemoveProducer { topic, producer } => {
                 self.topics.get_mut(&topic)?.producers.remove(&producer);
             }
+            Op::Truncate { table: topic, .. } => {
+                effects.wake_watchers(self.topics.get(&topic)?);
+                self.reshape(topic, Topic::truncate);
+            }
             _ => {}
         }
         Some(())
@@ -171,8 +175,10 @@ impl Catalog {
         match upkeep {
             Upkeep::BeginEpoch => self.counters.epoch += 1,
             Upkeep::Replace { topic, created, piece } => match self.incarnation(topic, created) {
-                Some(_) => self.reshape(topic, |topic| topic.replace(*piece)),
-                None => piece.retire(&self.segments),
+                Some(state) if state.topic.head.extents.start < piece.extents.end => {
+                    self.reshape(topic, |topic| topic.replace(*piece))
+                }
+                _ => piece.retire(&self.segments),
             },
             Upkeep::Trim { topic, created, rule, cut } => {
                 let state = self.incarnation(topic, created);
@@ -211,6 +217,7 @@ impl Catalog {
 fn still_allows(state: &TopicState, rule: Retention, cut: &Cut) -> bool {
     let spec = state.topic.spec();
     match rule {
+        _ if cut.first_extent <= state.topic.head.extents.start => false,
         Retention::Bytes(cap) => spec.retention_bytes == Some(cap),
         Retention::Period(period) => {
             let moves = (state.topic.head.start_offsets.iter()).zip(&cut.start_offsets);

@@ -47,10 +47,12 @@ impl Catalog {
                     self.insert_table(source.copy(table, name, commit, Keys::unloaded()));
                 }
             }
-            Op::Truncate { table, keys } => self.change_table(table, effects, |table| {
-                table.keys = or_unloaded(keys);
-                table.truncate(stamp)
-            })?,
+            Op::Truncate { table, keys } if self.tables.contains_key(&table) => {
+                self.change_table(table, effects, |table| {
+                    table.keys = or_unloaded(keys);
+                    table.truncate(stamp)
+                })?
+            }
             Op::Write { table, contents, outcome, keys, .. } => {
                 self.change_table(table, effects, |table| {
                     if let Some(keys) = keys {

@@ -36,10 +36,12 @@ impl Validator<'_> {
                 self.draft(*table)?;
                 self.current.tables.insert(*table, None);
             }
-            Op::CloneTable { source, table, .. } => {
-                let source = self.draft(*source)?.clone();
+            Op::CloneTable { source, table, name } => {
+                let mut source = self.draft(*source)?.clone();
+                Arc::make_mut(&mut source.spec).name.clone_from(name);
                 self.introduce(*table, Draft { keys: Keys::unloaded(), gone: None, ..source })?;
             }
+            Op::Truncate { table, .. } if self.spec(*table).is_some() => {}
             Op::Truncate { table, keys } => {
                 let draft = self.draft(*table)?;
                 (draft.keys, draft.gone) = (keys.insert(Keys::empty()).clone(), None);

@@ -47,7 +47,7 @@ pub(crate) fn are_tails_crowded(tail_bytes: u64, options: &StoreOptions) -> bool
 }
 
 /// What one pass leaves for the next. Its lock keeps passes apart, so the pieces that a pass has
-/// planned with can change only by appends and drops.
+/// planned with can change only by appends, truncations and drops.
 pub(crate) struct Progress {
     /// Present until the orphans of earlier epochs have been swept.
     live_at_open: Option<HashSet<SegmentId>>,

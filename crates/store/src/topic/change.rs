@@ -109,6 +109,15 @@ impl Topic {
         }
     }
 
+    pub(crate) fn truncate(&mut self) {
+        let TopicHead { extents, end_offsets, stored_bytes, .. } = &self.head;
+        self.trim(Cut {
+            first_extent: extents.end,
+            start_offsets: end_offsets.clone(),
+            removed_bytes: *stored_bytes,
+        });
+    }
+
     /// Has every segment deleted once its readers are done.
     pub(crate) fn retire(&self) {
         for piece in self.pieces() {

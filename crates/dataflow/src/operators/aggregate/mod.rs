@@ -38,6 +38,8 @@ use crate::{OperatorId, Windows};
 pub(crate) struct Aggregation {
     pub id: OperatorId,
     pub label: String,
+    pub meaning: String,
+    pub filters: String,
     pub windows: Windows,
     /// For each `GROUP BY` key that is a bound of the window, its distance from the start.
     pub bounds: Vec<Option<i64>>,
@@ -50,9 +52,18 @@ pub(crate) struct Aggregation {
     pub output_schema: SchemaRef,
 }
 
+pub(crate) struct Identity {
+    pub id: OperatorId,
+    pub label: String,
+    /// What its state stands for, in terms of its sources' columns and not of the text's names.
+    pub meaning: String,
+    /// The filters on its inputs, in the same terms.
+    pub filters: String,
+}
+
 impl Aggregation {
     pub(crate) fn new(
-        (id, label): (OperatorId, String),
+        Identity { id, label, meaning, filters }: Identity,
         windows: Windows,
         bounds: Vec<Option<i64>>,
         functions: Vec<Function>,
@@ -71,6 +82,8 @@ impl Aggregation {
         Self {
             id,
             label,
+            meaning,
+            filters,
             windows,
             bounds,
             functions,

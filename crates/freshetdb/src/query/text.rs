@@ -1,0 +1,81 @@
+//! Gives a query a text: plans it, and checks how it fits among the others.
+
+use std::collections::BTreeMap;
+
+use freshetdb_dataflow::Dataflow;
+use freshetdb_sql::{Body, Name};
+
+use super::{QueryRecord, options};
+use crate::engine::Engine;
+use crate::planner::Planner;
+use crate::settings::Settings;
+use crate::topic::consumers::{self, Consumer};
+use crate::write::Destination;
+use crate::{Error, Result, Session, catalog};
+
+/// From now on the query has the session's settings, and runs with its user's rights.
+pub(super) fn set_text(
+    session: &Session,
+    name: &Name,
+    record: &mut QueryRecord,
+    body: Body,
+) -> Result<Dataflow> {
+    let (engine, state) = (&session.engine, session.state());
+    session.access()?.require_outputs(&body)?;
+    record.consumer = options::consumer(&body)?;
+    let mut planner = Planner::streaming(engine, &state, record.options.time, BTreeMap::new());
+    let flow = planner.body(&body)?;
+    // A `$name` that no INSERT uses reads nothing.
+    planner.inputs.retain(|topic, _| flow.inputs().contains(topic));
+    record
+        .earlier_reads
+        .extend(record.reads().into_iter().filter_map(|id| catalog::name_of(engine, id)));
+    (record.text, record.author) = (body.text, Some(session.user().to_owned()));
+    record.settings = Settings::of(engine, &state);
+    (record.uses, record.inputs, record.widths) = (planner.uses, planner.inputs, planner.widths);
+    (record.tables, record.outputs) = (flow.tables(), flow.outputs());
+    check_outputs(engine, name, record)?;
+    check_consumer(engine, name, record)?;
+    Ok(flow)
+}
+
+fn check_outputs(engine: &Engine, name: &Name, record: &QueryRecord) -> Result<()> {
+    let upstream = engine.queries.upstream_of(record);
+    for id in &record.outputs {
+        let output = Destination::with_id(engine, *id)?;
+        output.check_not_sealed()?;
+        let reader =
+            upstream.iter().map(|query| query.record()).find(|query| query.reads().contains(id));
+        let cycle = match reader {
+            _ if record.reads().contains(id) => "it also reads".to_owned(),
+            Some(reader) => format!("comes back to it through streaming query `{}`", reader.name),
+            None => continue,
+        };
+        let written = output.name();
+        return Err(Error::sql(
+            format!(
+                "streaming query `{name}` would make a cycle: it writes `{written}`, which {cycle}"
+            ),
+            name.span,
+        ));
+    }
+    Ok(())
+}
+
+fn check_consumer(engine: &Engine, name: &Name, record: &QueryRecord) -> Result<()> {
+    let Some(consumer) = &record.consumer else { return Ok(()) };
+    for topic in record.inputs.keys().filter_map(|&topic| engine.store.topic(topic)) {
+        let fault = match consumers::reader(engine, topic.id(), consumer) {
+            _ if !Consumer::all(topic.spec())?.contains_key(consumer) => {
+                "does not exist; ALTER TOPIC ... ADD CONSUMER makes it".to_owned()
+            }
+            Some(other) if other != record.name => format!("is used by streaming query `{other}`"),
+            _ => continue,
+        };
+        return Err(Error::sql(
+            format!("consumer `{consumer}` of topic `{}` {fault}", topic.spec().name),
+            name.span,
+        ));
+    }
+    Ok(())
+}
