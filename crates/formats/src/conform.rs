@@ -40,9 +40,21 @@ pub(crate) fn conform_with(
     conventions: Conventions,
 ) -> Result<(Decoded, Absent)> {
     let sources = match_columns(batch.schema_ref().fields(), schema.fields(), conventions.strict)?;
+    let decoded = conform_from(batch, schema, &sources, conventions)?;
+    let absent = absent::without_source(schema, &sources, decoded.batch.num_rows());
+    Ok((decoded, absent))
+}
+
+/// As [`conform`], once it is known which column of `batch` fills each of `schema`.
+pub(crate) fn conform_from(
+    batch: &RecordBatch,
+    schema: &SchemaRef,
+    sources: &[Option<usize>],
+    conventions: Conventions,
+) -> Result<Decoded> {
     let mut causes = Causes::new();
     let mut arrays = Vec::with_capacity(sources.len());
-    for (field, &source) in schema.fields().iter().zip(&sources) {
+    for (field, &source) in schema.fields().iter().zip(sources) {
         let array = match source {
             Some(source) => convert(batch.column(source), field, conventions, &mut causes)?,
             None => new_null_array(field.data_type(), batch.num_rows()),
@@ -65,11 +77,10 @@ pub(crate) fn conform_with(
     }
     let rows = batch.num_rows() - causes.len();
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    let decoded = Decoded {
+    Ok(Decoded {
         batch: RecordBatch::try_new_with_options(absent::relax(schema), arrays, &options)?,
         errors: causes.into_iter().map(|(index, cause)| RowError { index, cause }).collect(),
-    };
-    Ok((decoded, absent::without_source(schema, &sources, rows)))
+    })
 }
 
 /// For each declared column, the position of the given column that fills it.

@@ -93,6 +93,21 @@ impl FileFormat {
             Self::Parquet => "parquet",
         }
     }
+
+    /// Whether one of [`FileOptions::KEYS`] has any effect on this format.
+    pub(crate) fn takes(self, key: &str) -> bool {
+        match self {
+            Self::Raw => false,
+            Self::JsonLines | Self::Parquet => {
+                key == "date_order" || DecodeOptions::KEYS.contains(&key)
+            }
+            Self::Csv | Self::Tsv => true,
+        }
+    }
+
+    pub(crate) fn usual_delimiter(self) -> u8 {
+        if self == Self::Tsv { b'\t' } else { b',' }
+    }
 }
 
 /// How a file is read.
@@ -154,15 +169,8 @@ impl FileOptions {
         if !Self::KEYS.contains(&key) {
             return Ok(false);
         }
-        let applies = match self.format {
-            FileFormat::Raw => false,
-            FileFormat::JsonLines | FileFormat::Parquet => {
-                key == "date_order" || DecodeOptions::KEYS.contains(&key)
-            }
-            FileFormat::Csv | FileFormat::Tsv => true,
-        };
-        if !applies {
-            return Err(inapplicable(key, self.format));
+        if !self.format.takes(key) {
+            return Err(inapplicable(key, self.format.name()));
         }
         match key {
             "delimiter" | "csv_delimiter" => self.delimiter = Some(delimiter(key, value)?),
@@ -208,7 +216,7 @@ impl WriteOptions {
     pub fn new(format: FileFormat) -> Self {
         Self {
             format,
-            delimiter: if format == FileFormat::Tsv { b'\t' } else { b',' },
+            delimiter: format.usual_delimiter(),
             header: true,
             null: String::new(),
             overwrite: false,
@@ -223,7 +231,7 @@ impl WriteOptions {
         match key {
             "overwrite" => self.overwrite = flag(key, value)?,
             _ if !is_delimited && Self::KEYS.contains(&key) => {
-                return Err(inapplicable(key, self.format));
+                return Err(inapplicable(key, self.format.name()));
             }
             "delimiter" => self.delimiter = delimiter(key, value)?,
             "header" => self.header = flag(key, value)?,
@@ -260,8 +268,8 @@ fn choose<T: Copy>(key: &str, value: &str, choices: &[(&str, T)]) -> Result<T> {
     })
 }
 
-fn inapplicable(key: &str, format: FileFormat) -> Error {
-    invalid(key, format!("it does not apply to the {} format", format.name()))
+pub(crate) fn inapplicable(key: &str, format: &str) -> Error {
+    invalid(key, format!("it does not apply to the {format} format"))
 }
 
 pub(crate) fn invalid(key: &str, cause: String) -> Error {

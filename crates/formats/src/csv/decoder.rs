@@ -3,7 +3,7 @@
 use arrow::datatypes::SchemaRef;
 
 use super::split::{Cell, Damage, EmptyLines, Record, Splitter};
-use super::{formula, hex};
+use super::{empty_columns, formula, hex};
 use crate::absent;
 use crate::column::{Column, Kind, finish_batch};
 use crate::error::{check_utf8, excerpt};
@@ -12,58 +12,73 @@ use crate::value::grouping::DecimalMark;
 use crate::value::number::integer_prefix;
 use crate::{BadLine, Error, FileOptions, Loaded, Result};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct CsvDecoder {
-    schema: SchemaRef,
-    columns: Vec<Column>,
+    pub(super) schema: SchemaRef,
+    pub(super) columns: Vec<Column>,
     /// For each column, the position of its cell, if the file has one.
     sources: Vec<Option<usize>>,
     /// How many cells a record has, not counting empty ones at its end.
     width: usize,
     pub delimiter: u8,
     null: Option<String>,
-    kept: EmptyLines,
+    pub(super) kept: EmptyLines,
     escape_formulas: bool,
 }
 
 impl CsvDecoder {
-    pub(super) fn new(
-        schema: SchemaRef,
-        mut columns: Vec<Column>,
-        sources: Vec<Option<usize>>,
-        width: usize,
+    /// A decoder of cells that go by position. `usual_mark` holds unless the options name one.
+    pub(super) fn try_new(
+        schema: &SchemaRef,
         delimiter: u8,
+        usual_mark: DecimalMark,
         options: &FileOptions,
-    ) -> Self {
+    ) -> Result<Self> {
         let mark = match options.decimal_comma {
             Some(true) => DecimalMark::Comma,
             Some(false) => DecimalMark::Point,
-            // Spreadsheets turn to semicolons where the comma is taken by numbers.
-            None if delimiter == b';' => DecimalMark::Either,
-            None => DecimalMark::AssumedPoint,
+            None => usual_mark,
         };
+        let mut columns = empty_columns(schema, options)?;
         columns.iter_mut().for_each(|column| column.conventions.decimal_mark = Some(mark));
+        let width = columns.len();
+        let decoder = Self {
+            schema: absent::relax(schema),
+            columns,
+            sources: Vec::new(),
+            width,
+            delimiter,
+            null: options.null.clone(),
+            kept: EmptyLines::None,
+            escape_formulas: options.escape_formulas,
+        };
+        Ok(decoder.with_cells((0..width).map(Some).collect(), width))
+    }
+
+    /// The same for records of `width` cells, of which those at `sources` fill the columns.
+    pub(super) fn with_cells(self, sources: Vec<Option<usize>>, width: usize) -> Self {
         let fills_text = |(column, source): (&Column, &Option<usize>)| {
             column.kind == Kind::Bytes && source.is_some()
         };
-        let kept = match options.null.as_deref() {
+        let kept = match self.null.as_deref() {
             None => EmptyLines::None,
             // `""` is empty text, so only a blank line is left to stand for NULL.
-            Some("") if width == 1 && columns.iter().zip(&sources).any(fills_text) => {
+            Some("") if width == 1 && self.columns.iter().zip(&sources).any(fills_text) => {
                 EmptyLines::All
             }
             Some(_) => EmptyLines::Delimited,
         };
-        Self {
-            schema: absent::relax(&schema),
-            columns,
-            sources,
-            width,
-            delimiter,
-            null: options.null.clone(),
-            kept,
-            escape_formulas: options.escape_formulas,
-        }
+        Self { sources, width, kept, ..self }
+    }
+
+    /// The same records, with only these columns.
+    pub(super) fn project(self, projection: &[usize]) -> Result<Self> {
+        Ok(Self {
+            schema: self.schema.project(projection)?.into(),
+            columns: projection.iter().map(|&column| self.columns[column].clone()).collect(),
+            sources: projection.iter().map(|&column| self.sources[column]).collect(),
+            ..self
+        })
     }
 
     /// Decodes whole records, the first of which is on `first_line` of `file`.
@@ -94,7 +109,13 @@ impl CsvDecoder {
         Ok(Loaded { batch: finish_batch(&self.schema, columns, rows)?, rejected, absent })
     }
 
-    fn push_row(&self, columns: &mut [Column], text: &[u8], cells: &[Cell]) -> Result<(), String> {
+    /// Adds a row. On failure the caller truncates `columns`.
+    pub(super) fn push_row(
+        &self,
+        columns: &mut [Column],
+        text: &[u8],
+        cells: &[Cell],
+    ) -> Result<(), String> {
         if !cells
             .get(self.width..)
             .is_some_and(|extra| extra.iter().all(|cell| cell.span.is_empty()))

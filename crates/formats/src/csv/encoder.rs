@@ -82,10 +82,19 @@ impl DelimitedEncoder {
         out: &mut dyn Write,
         escaped: &mut u64,
     ) -> Result<()> {
+        let mut encode = self.row_encoder(batch)?;
+        write_lines(batch.num_rows(), out, |row, line| encode(row, line, escaped))
+    }
+
+    /// A function that appends the record for one row of `batch`, and counts its guarded cells.
+    pub(crate) fn row_encoder<'a>(
+        &'a self,
+        batch: &'a RecordBatch,
+    ) -> Result<impl FnMut(usize, &mut Vec<u8>, &mut u64) -> Result<()> + 'a> {
         let columns = batch.schema_ref().fields().iter().zip(batch.columns());
         let columns = columns.map(|(field, array)| Source::new(field, array, self.exact));
         let (mut columns, mut scratch) = (columns.collect::<Result<Vec<_>>>()?, String::new());
-        write_lines(batch.num_rows(), out, |row, line| {
+        Ok(move |row, line: &mut Vec<u8>, escaped: &mut u64| {
             for (column, Source { nulls, values }) in columns.iter_mut().enumerate() {
                 let start = self.open_cell(column, line);
                 if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {

@@ -12,6 +12,7 @@ use crate::column::{Column, Kind};
 use crate::error::{check_utf8, excerpt};
 use crate::names::{Names, list, list_fields};
 use crate::value::Conventions;
+use crate::value::grouping::DecimalMark;
 use crate::{Error, FileFormat, FileOptions, Result};
 
 /// How many records from the top the header may be.
@@ -55,24 +56,14 @@ pub(crate) fn read_header(
     // Bare delimiters can be a row only where rows have begun.
     let keeps_bare = options.header == Some(false) && options.null.is_some();
     let kept = if keeps_bare { EmptyLines::Delimited } else { EmptyLines::None };
-    let as_name = |cell: &[u8]| {
-        let cell = if options.escape_formulas { formula::unescape(cell) } else { cell };
-        let name = String::from_utf8_lossy(cell);
-        // Padding counts only if a column is declared with it.
-        if names.find(cell).is_some() { name.into_owned() } else { name.trim().to_owned() }
-    };
+    let as_name = |cell: &[u8]| name_in(cell, &names, options);
     let records = |delimiter, count| {
         Candidate::first_records(text, delimiter, kept, first_line, count, as_name)
     };
     let decoder = |sources, width, delimiter| -> Result<_> {
-        Ok(CsvDecoder::new(
-            Arc::clone(schema),
-            empty_columns(schema, options)?,
-            sources,
-            width,
-            delimiter,
-            options,
-        ))
+        // Spreadsheets turn to semicolons where the comma is taken by numbers.
+        let mark = if delimiter == b';' { DecimalMark::Either } else { DecimalMark::AssumedPoint };
+        Ok(CsvDecoder::try_new(schema, delimiter, mark, options)?.with_cells(sources, width))
     };
     let firsts: Vec<_> =
         delimiters.iter().filter_map(|&delimiter| records(delimiter, 1).pop()).collect();
@@ -131,6 +122,37 @@ pub(crate) fn read_header(
     }
     let decoder = decoder(sources, header.cells.len(), header.delimiter)?;
     Ok(Some((decoder, start + header.next_record)))
+}
+
+/// Takes the first record of a message for its header. Returns the position of each column's cell,
+/// and the number of cells.
+pub(super) fn read_first_record(
+    text: &[u8],
+    delimiter: u8,
+    schema: &SchemaRef,
+    options: &FileOptions,
+) -> Result<(Vec<Option<usize>>, usize), String> {
+    let names = Names::new(schema.fields());
+    let as_name = |cell: &[u8]| name_in(cell, &names, options);
+    let first = Candidate::first_records(text, delimiter, EmptyLines::All, 1, 1, as_name).pop();
+    let Some(header) = first.filter(|header| header.columns_named(&names) > 0) else {
+        return Err(format!(
+            "its first line, `{}`, is not a header that names any of the columns {}; set \
+             CSV_DELIMITER if cells are not separated by '{}', or FORMAT = csv if there is no header",
+            excerpt(text),
+            list_fields(schema.fields()),
+            delimiter.escape_ascii(),
+        ));
+    };
+    Ok((header.sources(schema.fields(), &names, options)?, header.cells.len()))
+}
+
+/// The name that a cell of a header gives.
+fn name_in(cell: &[u8], names: &Names, options: &FileOptions) -> String {
+    let cell = if options.escape_formulas { formula::unescape(cell) } else { cell };
+    let name = String::from_utf8_lossy(cell);
+    // Padding counts only if a column is declared with it.
+    if names.find(cell).is_some() { name.into_owned() } else { name.trim().to_owned() }
 }
 
 /// A record that may be the header, as one delimiter splits it.

@@ -9,9 +9,11 @@ mod encoder;
 mod formula;
 mod header;
 mod hex;
+mod messages;
 mod split;
 
 pub(crate) use decoder::CsvDecoder;
 pub use encoder::DelimitedEncoder;
 pub(crate) use header::{empty_columns, read_header};
+pub(crate) use messages::CsvMessages;
 pub(crate) use split::end_of_records;

@@ -65,9 +65,9 @@ pub(super) enum EmptyLines {
 }
 
 pub(super) struct Splitter<'a> {
-    text: &'a [u8],
+    pub text: &'a [u8],
     delimiter: u8,
-    kept: EmptyLines,
+    pub kept: EmptyLines,
     /// Where the next record starts.
     pub at: usize,
     line: u64,
@@ -78,6 +78,11 @@ pub(super) struct Splitter<'a> {
 impl<'a> Splitter<'a> {
     pub fn new(text: &'a [u8], delimiter: u8, kept: EmptyLines, first_line: u64) -> Self {
         Self { text, delimiter, kept, at: 0, line: first_line, cells: Vec::new() }
+    }
+
+    /// Turns to another text, from its first line.
+    pub fn restart(&mut self, text: &'a [u8]) {
+        (self.text, self.at, self.line) = (text, 0, 1);
     }
 
     /// The next record, passing over blank lines. A quoted cell, even `""`, is not blank.
@@ -99,7 +104,8 @@ impl<'a> Splitter<'a> {
         None
     }
 
-    fn split_record(&mut self) -> Record {
+    /// The next record, even if it is blank or the text has ended.
+    pub fn split_record(&mut self) -> Record {
         let (text, delimiter) = (self.text, self.delimiter);
         let mut record = Record { span: self.at..self.at, line: self.line, damage: None };
         let mut at = self.at;

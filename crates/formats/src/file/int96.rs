@@ -6,15 +6,14 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayData, ArrayRef, AsArray, RecordBatch, StringArray, make_array};
-use arrow::datatypes::{
-    DataType, Field, FieldRef, Fields, Schema, TimeUnit, TimestampNanosecondType,
-    TimestampSecondType,
-};
+use arrow::datatypes::{DataType, Schema, TimeUnit, TimestampNanosecondType, TimestampSecondType};
 use arrow::error::ArrowError;
 use chrono::DateTime;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::basic::Type;
 use parquet::errors::ParquetError;
+
+use super::leaves::{map_children, retyped, with_leaf_types};
 
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
 
@@ -33,31 +32,12 @@ pub(super) fn read_in(
 ) -> Result<ArrowReaderMetadata, ParquetError> {
     let columns = metadata.parquet_schema().columns();
     let mut leaves = columns.iter().map(|column| column.physical_type());
-    let fields = metadata.schema().fields().iter();
-    let fields: Fields =
-        fields.map(|field| retyped(field, in_unit(field.data_type(), unit, &mut leaves))).collect();
-    let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
-    ArrowReaderMetadata::try_new(Arc::clone(metadata.metadata()), options)
-}
-
-/// `leaves` gives the stored type of each leaf of `data_type`, depth first.
-fn in_unit(
-    data_type: &DataType,
-    unit: TimeUnit,
-    leaves: &mut dyn Iterator<Item = Type>,
-) -> DataType {
-    if let DataType::Dictionary(_, values) = data_type {
-        return in_unit(values, unit, leaves);
-    }
-    if data_type.is_nested() {
-        return map_children(data_type, |child| in_unit(child, unit, leaves));
-    }
-    match (leaves.next(), data_type) {
+    with_leaf_types(metadata, |leaf| match (leaves.next(), leaf) {
         (Some(Type::INT96), DataType::Timestamp(_, zone)) => {
             DataType::Timestamp(unit, zone.clone())
         }
-        _ => data_type.clone(),
-    }
+        _ => leaf.clone(),
+    })
 }
 
 /// `nanos` with the times that wrapped around put right. `seconds` has its columns at `positions`.
@@ -119,22 +99,4 @@ fn restore_times(
     let texts: Result<StringArray, ArrowError> =
         pairs().map(|pair| pair.map(write).transpose()).collect();
     Ok(Arc::new(texts?))
-}
-
-fn map_children(nested: &DataType, mut map: impl FnMut(&DataType) -> DataType) -> DataType {
-    let mut child = |field: &FieldRef| retyped(field, map(field.data_type()));
-    match nested {
-        DataType::Struct(fields) => DataType::Struct(fields.iter().map(child).collect()),
-        DataType::List(item) => DataType::List(child(item)),
-        DataType::LargeList(item) => DataType::LargeList(child(item)),
-        DataType::ListView(item) => DataType::ListView(child(item)),
-        DataType::LargeListView(item) => DataType::LargeListView(child(item)),
-        DataType::FixedSizeList(item, size) => DataType::FixedSizeList(child(item), *size),
-        DataType::Map(entries, sorted) => DataType::Map(child(entries), *sorted),
-        other => other.clone(),
-    }
-}
-
-fn retyped(field: &Field, data_type: DataType) -> FieldRef {
-    Arc::new(field.clone().with_data_type(data_type))
 }

@@ -1,7 +1,9 @@
 //! Reading files in two stages: cutting them into chunks, in order, and decoding those, anywhere.
 
+mod batches;
 mod blocks;
 mod int96;
+mod leaves;
 mod lines;
 mod parquet;
 mod paths;
@@ -17,8 +19,10 @@ use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::SchemaRef;
 
+pub(crate) use self::batches::{Batches, damaged, guarded};
 pub use self::blocks::MAX_RECORD_BYTES;
 pub(crate) use self::blocks::count_line_ends;
+pub(crate) use self::leaves::{map_leaves, with_leaf_types};
 use self::parquet::ParquetReader;
 pub use self::paths::expand_paths;
 pub(crate) use self::source::is_signature;

@@ -3,23 +3,18 @@
 //! A row group can be of any size, so pages are decoded in order, a batch at a time, and only the
 //! conversion to the declared types is left to the chunk.
 
-use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Read, Seek};
-use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Once};
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{SchemaRef, TimeUnit};
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
-    ParquetRecordBatchReaderBuilder,
-};
+use arrow::datatypes::SchemaRef;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 
+use super::batches::{Batches, guarded};
 use super::source::{Counted, Input, decompress};
-use super::{CHUNK_BYTES, FileChunk, int96};
+use super::{CHUNK_BYTES, FileChunk};
 use crate::conform::{conform_with, match_columns};
 use crate::value::Conventions;
 use crate::{BadLine, Error, FileOptions, Loaded, Result, encode_json};
@@ -29,9 +24,7 @@ const MAX_CHUNK_ROWS: u64 = 16_384;
 
 pub(super) struct ParquetReader {
     file: Arc<str>,
-    batches: ParquetRecordBatchReader,
-    /// The columns that hold INT96 times, read in seconds, and where they are in `batches`.
-    int96_seconds: Option<(ParquetRecordBatchReader, Vec<usize>)>,
+    batches: Batches,
     schema: SchemaRef,
     conventions: Conventions,
     stored_bytes: u64,
@@ -52,8 +45,8 @@ pub(super) fn can_read_in_place(mut file: &File) -> bool {
 impl ParquetReader {
     pub fn open(name: &str, file: File, schema: SchemaRef, options: &FileOptions) -> Result<Self> {
         let stored_bytes = file.metadata().map_err(|source| Error::io(name, source))?.len();
-        let metadata =
-            guarded(name, || ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()))?;
+        let metadata = guarded(|| ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()))
+            .map_err(|cause| Error::file(name, cause))?;
         let sources =
             match_columns(metadata.schema().fields(), schema.fields(), options.decode.strict)
                 .map_err(|error| Error::file(name, error))?;
@@ -67,37 +60,13 @@ impl ParquetReader {
             .map(|group| group.total_byte_size() / group.num_rows().max(1));
         let chunk_rows =
             (CHUNK_BYTES as u64 / row_bytes.fold(1, i64::max) as u64).clamp(1, MAX_CHUNK_ROWS);
-        let (positions, int96_roots): (Vec<_>, Vec<_>) = wanted
-            .iter()
-            .copied()
-            .enumerate()
-            .filter(|&(_, root)| int96::is_within(&metadata, root))
-            .unzip();
-        let read = |roots: Vec<usize>, int96_unit| {
-            let file = file.try_clone().map_err(|source| Error::io(name, source))?;
-            guarded(name, || {
-                let metadata = match int96_unit {
-                    Some(unit) => int96::read_in(&metadata, unit)?,
-                    None => metadata.clone(),
-                };
-                let projection = ProjectionMask::roots(metadata.parquet_schema(), roots);
-                ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata)
-                    .with_projection(projection)
-                    .with_batch_size(chunk_rows as usize)
-                    .build()
-            })
-        };
-        let (batches, int96_seconds) = if positions.is_empty() {
-            (read(wanted, None)?, None)
-        } else {
-            let seconds = read(int96_roots, Some(TimeUnit::Second))?;
-            (read(wanted, Some(TimeUnit::Nanosecond))?, Some((seconds, positions)))
-        };
+        let open = || file.try_clone().map_err(|error| error.to_string());
+        let batches = Batches::try_new(open, &metadata, wanted, chunk_rows as usize)
+            .map_err(|cause| Error::file(name, cause))?;
         let conventions = Conventions::new(&options.decode, options.date_order);
         Ok(Self {
             file: name.into(),
             batches,
-            int96_seconds,
             schema,
             conventions,
             stored_bytes,
@@ -128,15 +97,8 @@ impl ParquetReader {
     }
 
     pub fn next_chunk(&mut self) -> Result<Option<FileChunk>> {
-        let Some(mut batch) = guarded(&self.file, || self.batches.next().transpose())? else {
-            return Ok(None);
-        };
-        if let Some((seconds, positions)) = &mut self.int96_seconds {
-            batch = guarded(&self.file, || {
-                let seconds = seconds.next().expect("both readers have the same rows")?;
-                int96::restore(&batch, &seconds, positions)
-            })?;
-        }
+        let batch = self.batches.next_batch().map_err(|cause| Error::file(&self.file, cause))?;
+        let Some(batch) = batch else { return Ok(None) };
         let first_row = self.rows_read + 1;
         self.rows_read += batch.num_rows() as u64;
         let (file, schema, conventions) =
@@ -171,34 +133,4 @@ fn decode(
         BadLine::new(first_row + error.index as u64, text, error.cause)
     });
     Ok(Loaded { batch: decoded.batch, rejected: rejected.collect(), absent })
-}
-
-/// Calls the Parquet library, which panics on some damaged files.
-fn guarded<T, E: ToString>(file: &str, call: impl FnOnce() -> Result<T, E>) -> Result<T> {
-    let cause = match catch_quietly(call) {
-        Some(Ok(value)) => return Ok(value),
-        Some(Err(error)) => error.to_string(),
-        None => "its contents are inconsistent".to_owned(),
-    };
-    Err(Error::file(file, format!("it is not a Parquet file, or is damaged ({cause})")))
-}
-
-/// Catches a panic in `call` without printing it, as it becomes an error.
-///
-/// The panic hook belongs to the whole process, so every other panic goes to the one that was there.
-fn catch_quietly<T>(call: impl FnOnce() -> T) -> Option<T> {
-    thread_local!(static IS_CATCHING: Cell<bool> = const { Cell::new(false) });
-    static WRAP_HOOK: Once = Once::new();
-    WRAP_HOOK.call_once(|| {
-        let report = panic::take_hook();
-        panic::set_hook(Box::new(move |info| {
-            if !IS_CATCHING.get() {
-                report(info);
-            }
-        }));
-    });
-    IS_CATCHING.set(cfg!(panic = "unwind"));
-    let outcome = panic::catch_unwind(AssertUnwindSafe(call));
-    IS_CATCHING.set(false);
-    outcome.ok()
 }

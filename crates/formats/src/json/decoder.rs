@@ -47,8 +47,8 @@ pub struct RowError {
 #[derive(Clone, Debug)]
 pub struct JsonDecoder {
     schema: SchemaRef,
-    columns: Vec<Column>,
-    keys: ObjectKeys,
+    pub(super) columns: Vec<Column>,
+    pub(super) keys: ObjectKeys,
 }
 
 impl JsonDecoder {

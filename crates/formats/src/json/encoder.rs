@@ -33,7 +33,7 @@ static OPTIONS: LazyLock<EncoderOptions> = LazyLock::new(|| {
 /// Readers keep only one value of a repeated key, so columns that share a name are an error.
 /// [`with_distinct_names`](crate::with_distinct_names) renames them.
 pub fn encode_json(batch: &RecordBatch) -> Result<BinaryArray> {
-    collect_rows(batch.num_rows(), row_encoder(batch)?)
+    collect_rows(batch.num_rows(), infallible(row_encoder(batch)?))
 }
 
 /// A function that appends the object for one row of `batch`.
@@ -62,15 +62,28 @@ pub(crate) fn row_encoder(batch: &RecordBatch) -> Result<impl FnMut(usize, &mut 
 
 /// Each value of one column as JSON, as [`encode_json`] writes it. NULL is `null`.
 pub fn encode_json_values(field: &FieldRef, array: &dyn Array) -> Result<BinaryArray> {
-    collect_rows(array.len(), value_encoder(field, array)?)
+    collect_rows(array.len(), infallible(value_encoder(field, array)?))
 }
 
-fn collect_rows(rows: usize, mut write: impl FnMut(usize, &mut Vec<u8>)) -> Result<BinaryArray> {
+fn infallible(
+    mut write: impl FnMut(usize, &mut Vec<u8>),
+) -> impl FnMut(usize, &mut Vec<u8>) -> Result<()> {
+    move |row, out| {
+        write(row, out);
+        Ok(())
+    }
+}
+
+/// What `write` appends for each row.
+pub(crate) fn collect_rows(
+    rows: usize,
+    mut write: impl FnMut(usize, &mut Vec<u8>) -> Result<()>,
+) -> Result<BinaryArray> {
     let mut out = Vec::new();
     let mut offsets = Vec::with_capacity(rows + 1);
     offsets.push(0);
     for row in 0..rows {
-        write(row, &mut out);
+        write(row, &mut out)?;
         offsets.push(
             i32::try_from(out.len()).map_err(|_| ArrowError::OffsetOverflowError(out.len()))?,
         );

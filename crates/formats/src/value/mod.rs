@@ -54,7 +54,7 @@ pub(crate) enum Flaw {
     #[error("the calendar has no such day")]
     NoSuchDay,
     #[error(
-        "a date that ends with the year can have its day first or second; write it as YYYY-MM-DD, or set DATE_ORDER = dmy or mdy in COPY"
+        "a date that ends with the year can have its day first or second; write it as YYYY-MM-DD, or set DATE_ORDER = dmy or mdy in COPY or a read of a raw topic"
     )]
     AmbiguousDate,
     #[error("its time of day would be lost")]

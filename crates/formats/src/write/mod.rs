@@ -1,8 +1,9 @@
-//! Writing a file, all or nothing, in bounded memory.
+//! Writing a file, all or nothing, in bounded memory, and writing messages.
 
 mod columns;
 mod compress;
 mod lines;
+mod messages;
 mod parquet;
 mod staged;
 
@@ -15,6 +16,7 @@ use arrow::datatypes::SchemaRef;
 use self::compress::{Codec, Sink};
 pub(crate) use self::lines::write_lines;
 use self::lines::{write_json, write_raw};
+pub use self::messages::encode_messages;
 use self::parquet::ParquetWriter;
 use self::staged::Staged;
 use crate::{DelimitedEncoder, Error, FileFormat, Result, WriteOptions};

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, FieldRef, IntervalUnit, Schema, SchemaRef};
 use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use parquet::basic::Compression;
 use parquet::errors::ParquetError;
-use parquet::file::properties::WriterProperties;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
 /// A row group is held in memory until it ends, which it does on passing this size.
 const ROW_GROUP_BYTES: usize = 64 << 20;
@@ -39,6 +39,18 @@ impl ParquetWriter {
     pub fn finish(self) -> io::Result<File> {
         self.0.into_inner().map_err(into_io)
     }
+}
+
+/// Appends a file of a few rows, without the dictionaries and indexes that would only enlarge it.
+pub(super) fn write_small_file(batch: &RecordBatch, out: &mut Vec<u8>) -> io::Result<()> {
+    let properties = WriterProperties::builder()
+        .set_dictionary_enabled(false)
+        .set_statistics_enabled(EnabledStatistics::None)
+        .set_offset_index_disabled(true)
+        .build();
+    let mut writer =
+        ArrowWriter::try_new(out, batch.schema(), Some(properties)).map_err(into_io)?;
+    writer.write(batch).and_then(|()| writer.close()).map(drop).map_err(into_io)
 }
 
 /// Whether the library takes this type in a schema, and then fails or panics on its values.

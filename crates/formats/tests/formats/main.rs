@@ -7,6 +7,7 @@ mod differential;
 mod encode;
 mod files;
 mod json;
+mod messages;
 mod options;
 mod parquet;
 mod round_trip;
