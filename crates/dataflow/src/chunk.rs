@@ -16,8 +16,8 @@ pub struct Chunk {
     pub batch: RecordBatch,
     /// How often each row is added (positive) or retracted (negative). `None` adds each once.
     pub weights: Option<Int64Array>,
-    /// For each row, the index of the input message that it came from. It is tracked only when
-    /// some message is behind its watermark.
+    /// For each row, the index of the decoded row that it came from. It is tracked only when
+    /// some row is behind its watermark.
     pub(crate) origins: Option<UInt32Array>,
 }
 

@@ -3,8 +3,10 @@
 use std::fmt::{self, Formatter};
 use std::time::Duration;
 
+use freshetdb_formats::MessageFormat;
+
+use crate::Target;
 use crate::plan::{Dataflow, End, Input, Pipeline};
-use crate::{Decoding, Target};
 
 impl fmt::Display for Dataflow {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -67,8 +69,10 @@ impl Dataflow {
         let columns: Vec<_> =
             reader.schema().fields().iter().map(|field| field.name().as_str()).collect();
         write!(f, "Read: {}, columns=[{}]", self.sources[source].name, columns.join(", "))?;
-        if let Decoding::JsonEachRow(..) = reader.decoding() {
-            write!(f, ", format=json_each_row")?;
+        if let Some(format) =
+            reader.decoding().format().filter(|&format| format != MessageFormat::Raw)
+        {
+            write!(f, ", format={}", format.name())?;
         }
         for clock in
             self.clocks.iter().filter(|clock| (clock.source, clock.reader) == (source, index))

@@ -39,6 +39,8 @@ pub use lower::{Output, TableOf, check_watermark, lower};
 pub use operators::{RowEncoder, Target};
 pub use plan::{Dataflow, OperatorId};
 pub use progress::{Counters, Progress, SourceProgress, StepRecord};
-pub use read::{Decoding, METADATA_COLUMNS, Reader, TimeOptions, TopicRead, position_of};
+pub use read::{
+    Decoding, Fact, METADATA_COLUMNS, MetadataColumn, Reader, TimeOptions, TopicRead, position_of,
+};
 pub use scheduler::{Scheduler, SerialScheduler, WorkerPool};
 pub use windows::Windows;

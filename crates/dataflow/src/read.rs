@@ -1,54 +1,70 @@
 //! Reading a topic as rows, shared by finite scans and streams.
 
+mod metadata;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use datafusion::arrow::array::{
-    ArrayRef, AsArray, BooleanArray, Int32Array, Int64Array, RecordBatch, TimestampNanosecondArray,
-};
-use datafusion::arrow::compute::{cast, filter};
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch, UInt32Array};
+use datafusion::arrow::compute::take;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
-use freshetdb_formats::{DecodeOptions, Decoded, JsonDecoder, RowError};
+use freshetdb_formats::{
+    DecodedMessages, MessageDecoder, MessageFormat, MessageOptions, RowMessages,
+};
 use freshetdb_store::{Extent, TopicId};
 
+pub use self::metadata::{Fact, METADATA_COLUMNS, MetadataColumn};
 use crate::Position;
 use crate::arrays::batch_of;
 use crate::error::external;
-
-/// The columns that every topic has beside its own, in the order in which they follow them.
-pub const METADATA_COLUMNS: [&str; 3] = ["_partition", "_offset", "_write_time"];
 
 /// How stored messages become rows.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Decoding {
     /// The stored columns as they are.
     Stored(SchemaRef),
-    /// Each raw message as the one text or binary column of this schema.
-    Raw(SchemaRef),
-    /// Each raw message as a JSON object.
-    JsonEachRow(SchemaRef, DecodeOptions),
+    /// Each raw message as the rows that it holds, with these columns.
+    Messages(SchemaRef, MessageOptions),
 }
 
 impl Decoding {
     /// The decoded columns.
     pub fn schema(&self) -> &SchemaRef {
-        let (Self::Stored(schema) | Self::Raw(schema) | Self::JsonEachRow(schema, _)) = self;
+        let (Self::Stored(schema) | Self::Messages(schema, _)) = self;
         schema
     }
 
-    /// The decoded columns, followed by [`METADATA_COLUMNS`].
+    /// The metadata columns that follow the decoded ones. A topic that is older than one of them
+    /// may have a column of that name, which then hides it.
+    pub fn metadata(&self) -> impl Iterator<Item = &'static MetadataColumn> {
+        let own = self.schema().fields();
+        let is_hidden =
+            |name: &str| own.iter().any(|field| field.name().eq_ignore_ascii_case(name));
+        metadata::COLUMNS.iter().filter(move |column| !is_hidden(column.name))
+    }
+
+    /// The decoded columns, followed by [`Decoding::metadata`].
     pub fn schema_with_metadata(&self) -> SchemaRef {
-        let types =
-            [DataType::Int32, DataType::Int64, DataType::Timestamp(TimeUnit::Nanosecond, None)];
-        let metadata = METADATA_COLUMNS.into_iter().zip(types);
-        let metadata =
-            metadata.map(|(name, data_type)| Arc::new(Field::new(name, data_type, false)));
+        let metadata = self.metadata().map(|column| Arc::new(column.field()));
         Arc::new(Schema::new(
             self.schema().fields().iter().cloned().chain(metadata).collect::<Vec<_>>(),
         ))
+    }
+
+    pub(crate) fn format(&self) -> Option<MessageFormat> {
+        match self {
+            Self::Stored(_) => None,
+            Self::Messages(_, options) => Some(options.format()),
+        }
+    }
+
+    /// About how many stored bytes make a row, if a message may hold any number of rows.
+    pub(crate) fn bytes_per_row(&self) -> Option<u64> {
+        let format = self.format().filter(|format| !format.has_one_row())?;
+        Some(if format == MessageFormat::Parquet { 16 } else { 64 })
     }
 }
 
@@ -92,7 +108,9 @@ pub struct Reader {
     schema: SchemaRef,
     /// The part of the projection that is not metadata.
     fields: Vec<usize>,
-    json: Option<JsonDecoder>,
+    /// The rest of it.
+    metadata: Vec<&'static MetadataColumn>,
+    decoder: Option<MessageDecoder>,
 }
 
 impl Reader {
@@ -100,19 +118,22 @@ impl Reader {
     pub fn try_new(decoding: &Decoding, projection: &[usize]) -> Result<Self> {
         let width = decoding.schema().fields().len();
         let fields: Vec<_> = projection.iter().copied().filter(|&index| index < width).collect();
-        let json = match decoding {
-            Decoding::JsonEachRow(schema, options) => {
-                Some(JsonDecoder::try_new(Arc::clone(schema), &fields, options).map_err(external)?)
+        let decoder = match decoding {
+            Decoding::Stored(_) => None,
+            Decoding::Messages(schema, options) => {
+                Some(MessageDecoder::try_new(schema, &fields, options).map_err(external)?)
             }
-            _ => None,
         };
-        let schema = Arc::new(decoding.schema_with_metadata().project(projection)?);
+        let metadata = projection
+            .iter()
+            .filter_map(|index| decoding.metadata().nth(index.checked_sub(width)?));
         Ok(Self {
             decoding: decoding.clone(),
             projection: projection.to_vec(),
-            schema,
+            schema: Arc::new(decoding.schema_with_metadata().project(projection)?),
             fields,
-            json,
+            metadata: metadata.collect(),
+            decoder,
         })
     }
 
@@ -133,59 +154,33 @@ impl Reader {
         &self.decoding
     }
 
-    /// Decodes the messages of `extents`, one row each, leaving out those that fail.
-    pub fn decode(&self, stored: &RecordBatch, extents: &[Extent]) -> Result<Decoded> {
-        let (columns, errors) = match (&self.json, &self.decoding) {
-            (Some(json), _) => {
-                let Decoded { batch, errors } = json.decode(stored.column(0).as_binary());
-                (batch.columns().to_vec(), errors)
-            }
-            (None, Decoding::Raw(schema)) => raw_column(stored.column(0), schema.field(0))?,
-            _ => (stored.columns().to_vec(), Vec::new()),
+    /// Decodes the messages of `extents`. One that has a bad row gives no rows.
+    pub fn decode(&self, stored: &RecordBatch, extents: &[Extent]) -> Result<DecodedMessages> {
+        let decoded = match &self.decoder {
+            Some(decoder) => decoder.decode(stored.column(0).as_binary()).map_err(external)?,
+            None => DecodedMessages {
+                batch: stored.clone(),
+                messages: RowMessages::default(),
+                errors: Vec::new(),
+            },
         };
-        let keep = (!errors.is_empty())
-            .then(|| all_but(stored.num_rows(), errors.iter().map(|error| error.index)));
+        let messages =
+            decoded.messages.indices().map(|indices| UInt32Array::new(indices.clone(), None));
         let width = self.decoding.schema().fields().len();
-        let mut columns = columns.into_iter();
+        let (mut columns, mut metadata) = (decoded.batch.columns().iter(), self.metadata.iter());
         let mut projected = Vec::with_capacity(self.projection.len());
         for &index in &self.projection {
-            match (index.checked_sub(width), &keep) {
-                (None, _) => projected.extend(columns.next()),
-                (Some(which), None) => projected.push(metadata(which, extents)),
-                (Some(which), Some(keep)) => {
-                    projected.push(filter(&metadata(which, extents), keep)?)
-                }
+            if index < width {
+                projected.extend(columns.next().cloned());
+            } else if let Some(column) = metadata.next() {
+                projected.push(match &messages {
+                    Some(messages) => take(&column.values(extents), messages, None)?,
+                    None => column.values(extents),
+                });
             }
         }
-        let batch = batch_of(&self.schema, projected, stored.num_rows() - errors.len())?;
-        Ok(Decoded { batch, errors })
-    }
-}
-
-fn raw_column(messages: &ArrayRef, field: &Field) -> Result<(Vec<ArrayRef>, Vec<RowError>)> {
-    let column = cast(messages, field.data_type())?;
-    if column.null_count() == 0 {
-        return Ok((vec![column], Vec::new()));
-    }
-    let invalid = (0..column.len()).filter(|&index| column.is_null(index));
-    let cause = || "the message is not valid UTF-8".to_owned();
-    let errors: Vec<_> = invalid.map(|index| RowError { index, cause: cause() }).collect();
-    let keep = all_but(column.len(), errors.iter().map(|error| error.index));
-    Ok((vec![filter(&column, &keep)?], errors))
-}
-
-fn metadata(which: usize, extents: &[Extent]) -> ArrayRef {
-    let rows = extents
-        .iter()
-        .flat_map(|extent| extent.offsets.clone().map(move |offset| (extent, offset)));
-    match which {
-        0 => {
-            Arc::new(Int32Array::from_iter_values(rows.map(|(extent, _)| extent.partition as i32)))
-        }
-        1 => Arc::new(Int64Array::from_iter_values(rows.map(|(_, offset)| offset as i64))),
-        _ => Arc::new(TimestampNanosecondArray::from_iter_values(
-            rows.map(|(extent, _)| extent.write_time),
-        )),
+        let batch = batch_of(&self.schema, projected, decoded.batch.num_rows())?;
+        Ok(DecodedMessages { batch, ..decoded })
     }
 }
 

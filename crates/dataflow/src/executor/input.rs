@@ -4,18 +4,23 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use datafusion::arrow::array::{Array, AsArray, Int64Array, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::{concat, filter_record_batch, take};
+use datafusion::arrow::array::{
+    Array, AsArray, BooleanArray, Int64Array, RecordBatch, UInt32Array,
+};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::compute::{concat, take};
+use freshetdb_formats::DecodedMessages;
 use freshetdb_store::Topic;
 use parking_lot::{Condvar, Mutex};
 
 use super::isolate::isolate;
-use super::pipelines::{Pipelines, Produced};
+use super::pipelines::{DecodedRows, Feed, Pipelines, Produced};
 use super::schedule::Morsel;
 use super::watermarks::EventTimes;
 use crate::Chunk;
 use crate::arrays::{evaluate, nanoseconds};
 use crate::error::Result;
+use crate::operators::LateRow;
 use crate::plan::{EventClock, Input};
 use crate::progress::Progress;
 use crate::read::all_but;
@@ -64,31 +69,26 @@ fn read_morsel(
     let mut bad = BTreeMap::new();
     let mut decoded = Vec::new();
     for reader in &source.readers {
-        let rows = reader.decode(&stored.batch, &morsel.extents)?;
-        let failed: Vec<_> = rows.errors.iter().map(|error| error.index).collect();
-        bad.extend(rows.errors.into_iter().map(|error| (error.index, error.cause)));
-        decoded.push(Decoded {
-            batch: rows.batch,
-            messages: (!failed.is_empty()).then(|| survivors(len, failed)),
-        });
+        let DecodedMessages { batch, messages, errors } =
+            reader.decode(&stored.batch, &morsel.extents)?;
+        bad.extend(errors.into_iter().map(|error| (error.index, error.cause)));
+        let share_messages = reader.decoding().bytes_per_row().is_some();
+        decoded.push(DecodedRows { batch, messages, share_messages });
     }
 
     let mut times = Vec::new();
     for (index, clock) in
         flow.clocks.iter().enumerate().filter(|(_, clock)| clock.source == morsel.source)
     {
-        times.push(EventTimes::new(
-            index,
-            clock,
-            decoded[clock.reader].event_times(clock, len)?,
-            &morsel.extents,
-        ));
+        let rows = &decoded[clock.reader];
+        let row_times = event_times(&rows.batch, clock)?;
+        times.push(EventTimes::new(index, clock, row_times, &rows.messages, &morsel.extents));
     }
     turn.take(|progress| progress.pass(flow, morsel, &mut times));
     let mut lags = vec![None; flow.clocks.len()];
     for times in &times {
-        lags[times.clock] =
-            times.lags(&flow.clocks[times.clock], &morsel.extents, stored.lag.as_ref());
+        let clock = &flow.clocks[times.clock];
+        lags[times.clock] = times.lags(clock, &decoded[clock.reader].messages, stored.lag.as_ref());
     }
 
     let withheld: Vec<_> = bad
@@ -96,83 +96,73 @@ fn read_morsel(
         .copied()
         .chain(morsel.withheld.iter().map(|&message| message as usize))
         .collect();
-    let alive = (!withheld.is_empty()).then(|| survivors(len, withheld));
-    let origins = lags
-        .iter()
-        .any(Option::is_some)
-        .then(|| alive.clone().unwrap_or_else(|| (0..len as u32).collect()));
-    let origins = origins.map(UInt32Array::from);
-    let mut inputs = Vec::new();
-    for (reader, decoded) in decoded.into_iter().enumerate() {
-        let chunk =
-            Chunk { origins: origins.clone(), ..Chunk::new(decoded.only(alive.as_deref())?) };
-        inputs.push((Input::Source { source: morsel.source, reader }, chunk));
-    }
+    let alive = (!withheld.is_empty()).then(|| all_but(len, withheld));
+    let tracks_origins = lags.iter().any(Option::is_some);
+    let feeds = decoded.iter().enumerate().map(|(reader, rows)| {
+        feed(Input::Source { source: morsel.source, reader }, rows, alive.as_ref(), tracks_origins)
+    });
 
-    let mut produced = pipelines.run(&inputs, alive.as_ref().map_or(len, Vec::len), &lags)?;
-    let message_of = |row: usize| alive.as_ref().map_or(row, |alive| alive[row] as usize);
-    bad.extend(produced.bad.drain(..).map(|(row, cause)| (message_of(row), cause)));
+    let mut produced = pipelines.run(&feeds.collect::<Result<Vec<_>>>()?, len, &lags)?;
+    bad.extend(produced.bad.drain(..));
     produced.bad = bad
         .into_iter()
         .filter(|(message, _)| morsel.withheld.binary_search(&(*message as u32)).is_err())
         .collect();
-    // A message that is late for several windows counts once.
-    produced.late.sort_by_key(|late| late.message);
-    produced.late.dedup_by_key(|late| late.message);
+
+    let rows_of = |late: &LateRow| &decoded[flow.clocks[late.clock].reader];
+    let place = |late: &LateRow| {
+        let messages = &rows_of(late).messages;
+        let message = messages.message_of(late.origin);
+        (message, late.origin - messages.rows_before(message))
+    };
+    // A row that is late for several windows counts once.
+    produced.late.sort_by_cached_key(place);
+    produced.late.dedup_by_key(|late| place(late));
+    for late in &produced.late {
+        produced.late_among.entry(late.clock).or_insert_with(|| rows_of(late).clone());
+    }
     Ok(produced)
 }
 
-fn survivors(len: usize, dropped: Vec<usize>) -> Vec<u32> {
-    all_but(len, dropped).values().set_indices_u32().collect()
+/// The event time of each row. A time that cannot be computed is NULL here; it is an error only if
+/// its row reaches a window.
+fn event_times(batch: &RecordBatch, clock: &EventClock) -> Result<Int64Array> {
+    let rows = batch.num_rows();
+    let found = isolate(rows, false, |start, len| {
+        nanoseconds(&evaluate(&clock.time, &batch.slice(start, len))?)
+    });
+    if let ([times], true) = (&found.good[..], found.bad.is_empty()) {
+        return Ok(times.clone());
+    }
+    if found.good.is_empty() {
+        return Ok(Int64Array::new_null(rows));
+    }
+    let times = concat(&found.good.iter().map(|times| times as &dyn Array).collect::<Vec<_>>())?;
+    let mut places = vec![None; rows];
+    let timed = all_but(rows, found.bad.into_iter().map(|(row, _)| row));
+    for (place, row) in timed.values().set_indices().enumerate() {
+        places[row] = Some(place as u32);
+    }
+    Ok(take(&times, &UInt32Array::from(places), None)?.as_primitive().clone())
 }
 
-/// One reader's rows of a morsel.
-struct Decoded {
-    batch: RecordBatch,
-    /// The message of each row, unless every message gave one.
-    messages: Option<Vec<u32>>,
-}
-
-impl Decoded {
-    /// The event time of each of the `len` messages. A time that cannot be computed is NULL here;
-    /// it is an error only if its row reaches a window.
-    fn event_times(&self, clock: &EventClock, len: usize) -> Result<Int64Array> {
-        let rows = self.batch.num_rows();
-        let found = isolate(rows, false, |start, len| {
-            nanoseconds(&evaluate(&clock.time, &self.batch.slice(start, len))?)
-        });
-        if let ([times], true) = (&found.good[..], rows == len && found.bad.is_empty()) {
-            return Ok(times.clone());
-        }
-        if found.good.is_empty() {
-            return Ok(Int64Array::new_null(len));
-        }
-        let times =
-            concat(&found.good.iter().map(|times| times as &dyn Array).collect::<Vec<_>>())?;
-        let mut places = vec![None; len];
-        for (place, row) in survivors(rows, found.bad.into_iter().map(|(row, _)| row).collect())
-            .into_iter()
-            .enumerate()
-        {
-            places
-                [self.messages.as_ref().map_or(row, |messages| messages[row as usize]) as usize] =
-                Some(place as u32);
-        }
-        Ok(take(&times, &UInt32Array::from(places), None)?.as_primitive().clone())
-    }
-
-    /// The rows of the messages in `alive`, all of which decoded.
-    fn only(self, alive: Option<&[u32]>) -> Result<RecordBatch> {
-        let Some(alive) = alive.filter(|alive| alive.len() < self.batch.num_rows()) else {
-            return Ok(self.batch);
-        };
-        let message_of =
-            |row: usize| self.messages.as_ref().map_or(row as u32, |messages| messages[row]);
-        let keep: Vec<bool> = (0..self.batch.num_rows())
-            .map(|row| alive.binary_search(&message_of(row)).is_ok())
-            .collect();
-        Ok(filter_record_batch(&self.batch, &keep.into())?)
-    }
+/// The rows of the messages that are `alive`, as all are by default.
+fn feed(
+    input: Input,
+    rows: &DecodedRows,
+    alive: Option<&BooleanArray>,
+    tracks_origins: bool,
+) -> Result<Feed> {
+    let len = rows.batch.num_rows();
+    let origins = tracks_origins.then(|| UInt32Array::from_iter_values(0..len as u32));
+    let chunk = Chunk { origins, ..Chunk::new(rows.batch.clone()) };
+    let Some(alive) = alive else {
+        return Ok(Feed { input, chunk, messages: rows.messages.clone() });
+    };
+    let message_of = |row| rows.messages.message_of(row);
+    let keep = BooleanBuffer::collect_bool(len, |row| alive.value(message_of(row)));
+    let messages = keep.set_indices().map(message_of).collect();
+    Ok(Feed { input, chunk: chunk.filter(&keep.into())?, messages })
 }
 
 /// Lets morsels that decode side by side move the watermarks one after the other.

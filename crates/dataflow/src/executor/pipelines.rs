@@ -1,9 +1,11 @@
 //! Takes rows through the pipelines that read them, setting aside those that fail.
 
+use std::collections::BTreeMap;
+
 use datafusion::arrow::array::{Int64Array, RecordBatch};
 use datafusion::common::internal_err;
 use datafusion::error::Result;
-use freshetdb_formats::{encode_json, with_distinct_names};
+use freshetdb_formats::{RowMessages, encode_json, with_distinct_names};
 use freshetdb_store::Rows;
 
 use super::isolate::{Isolated, isolate};
@@ -21,8 +23,35 @@ pub(super) struct Produced {
     pub rows: Vec<(usize, Rows)>,
     pub output_rows: u64,
     pub late: Vec<LateRow>,
-    /// The rows that were withheld from every pipeline, by index, with the cause.
+    /// The decoded rows that `late` points into, by clock.
+    pub late_among: BTreeMap<usize, DecodedRows>,
+    /// The messages, or result rows, that were withheld from every pipeline, by index, with the
+    /// cause.
     pub bad: Vec<(usize, String)>,
+}
+
+/// One reader's rows of a morsel.
+#[derive(Debug, Clone)]
+pub(super) struct DecodedRows {
+    pub batch: RecordBatch,
+    pub messages: RowMessages,
+    /// Whether a message may hold several.
+    pub share_messages: bool,
+}
+
+/// The rows for the pipelines of one input. Those of one message pass or fail together.
+pub(super) struct Feed {
+    pub input: Input,
+    pub chunk: Chunk,
+    pub messages: RowMessages,
+}
+
+impl Feed {
+    /// The rows of `len` messages from `start` on.
+    fn slice(&self, start: usize, len: usize) -> Chunk {
+        let first = self.messages.rows_before(start);
+        self.chunk.slice(first, self.messages.rows_before(start + len) - first)
+    }
 }
 
 /// What is the same for all the pipelines of one step.
@@ -40,26 +69,21 @@ pub(super) struct Pipelines<'a> {
 type Transformed = (Vec<Option<Chunk>>, Vec<LateRow>);
 
 impl Pipelines<'_> {
-    /// Runs every pipeline whose input is among `inputs`, which hold the same `len` rows.
-    pub(super) fn run(
-        &self,
-        inputs: &[(Input, Chunk)],
-        len: usize,
-        lags: &Lags,
-    ) -> Result<Produced> {
+    /// Runs every pipeline whose input is among `feeds`, which come from the same `len` messages.
+    pub(super) fn run(&self, feeds: &[Feed], len: usize, lags: &Lags) -> Result<Produced> {
         let wanted = self
             .flow
             .pipelines
             .iter()
             .filter(|pipeline| !(self.replaying && matches!(pipeline.end, End::Sink { .. })));
         let fed = wanted.filter_map(|pipeline| {
-            Some((pipeline, &inputs.iter().find(|(input, _)| *input == pipeline.input)?.1))
+            Some((pipeline, feeds.iter().find(|feed| feed.input == pipeline.input)?))
         });
         let fed: Vec<_> = fed.collect();
         let transform = |start, len| -> Result<Transformed> {
             let mut late = Vec::new();
-            let chunks = fed.iter().map(|(pipeline, chunk)| {
-                self.transform(pipeline, chunk.slice(start, len), lags, &mut late)
+            let chunks = fed.iter().map(|(pipeline, feed)| {
+                self.transform(pipeline, feed.slice(start, len), lags, &mut late)
             });
             Ok((chunks.collect::<Result<_>>()?, late))
         };
@@ -106,7 +130,7 @@ impl Pipelines<'_> {
 
     fn deliver(
         &self,
-        fed: &[(&Pipeline, &Chunk)],
+        fed: &[(&Pipeline, &Feed)],
         (chunks, late): Transformed,
         lags: &Lags,
     ) -> Result<Produced> {
@@ -148,7 +172,7 @@ impl Pipelines<'_> {
 fn lag_column(chunk: &Chunk, lags: &[&[i64]]) -> Option<Int64Array> {
     let origins = chunk.origins.as_ref().filter(|_| !lags.is_empty())?;
     let lag =
-        |&message: &u32| lags.iter().map(|lag| lag[message as usize]).max().filter(|&lag| lag > 0);
+        |&origin: &u32| lags.iter().map(|lag| lag[origin as usize]).max().filter(|&lag| lag > 0);
     Some(origins.values().iter().map(lag).collect())
 }
 

@@ -28,7 +28,7 @@ pub struct Rejection {
     pub reason: Reason,
     /// The details.
     pub message: String,
-    /// The raw message, or the row as JSON.
+    /// The raw message, or the row as JSON. A late row among several of one message is the latter.
     pub row: String,
     /// Where it was read, unless it was a result row.
     pub position: Option<Position>,
@@ -54,12 +54,14 @@ pub(super) fn describe<'a>(
                     show_time(watermark)
                 ),
             };
-            (late.message as usize, Reason::Late, message)
+            let rows = &produced.late_among[&late.clock];
+            let own_row = rows.share_messages.then_some((&rows.batch, late.origin));
+            (rows.messages.message_of(late.origin), Reason::Late, message, own_row)
         });
         let bad = produced
             .bad
             .iter()
-            .map(|(message, cause)| (*message, Reason::Quarantined, cause.clone()));
+            .map(|(message, cause)| (*message, Reason::Quarantined, cause.clone(), None));
         let mut rejected: Vec<_> = late.chain(bad).collect();
         rejected.sort_by_key(|&(message, ..)| message);
 
@@ -67,11 +69,14 @@ pub(super) fn describe<'a>(
         let whole = topic
             .read(&morsel.extents, &(0..spec.schema.fields().len()).collect::<Vec<_>>())?
             .batch;
-        for (index, reason, message) in rejected.into_iter().rev() {
-            let row = match spec.raw {
-                true => String::from_utf8_lossy(whole.column(0).as_binary::<i32>().value(index))
-                    .into_owned(),
-                false => show_row(&whole, index),
+        for (index, reason, message, own_row) in rejected.into_iter().rev() {
+            let row = match own_row {
+                Some((batch, row)) => show_row(batch, row),
+                None if spec.raw => {
+                    String::from_utf8_lossy(whole.column(0).as_binary::<i32>().value(index))
+                        .into_owned()
+                }
+                None => show_row(&whole, index),
             };
             bytes += (row.len() + message.len()) as u64;
             rejections.push(Rejection {

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use datafusion::arrow::compute::concat_batches;
 use datafusion::error::Result;
+use freshetdb_formats::RowMessages;
 
 use super::isolate::{Isolated, isolate};
-use super::pipelines::{Pipelines, Produced, show_row};
+use super::pipelines::{Feed, Pipelines, Produced, show_row};
 use super::reject::{Reason, Rejection};
 use crate::Chunk;
 use crate::error::guarded;
@@ -44,11 +45,12 @@ pub(super) fn emit_window(
             concat_batches(&aggregation.output_schema, &good)?
         }
     };
-    let mut produced = pipelines.run(
-        &[(Input::Operator(operator), Chunk::new(result.clone()))],
-        result.num_rows(),
-        &[],
-    )?;
+    let feed = Feed {
+        input: Input::Operator(operator),
+        chunk: Chunk::new(result.clone()),
+        messages: RowMessages::default(),
+    };
+    let mut produced = pipelines.run(&[feed], result.num_rows(), &[])?;
     rejected.extend(produced.bad.drain(..).map(|bad| reject(&result, bad)));
     Ok((produced, rejected))
 }

@@ -7,6 +7,7 @@ use freshetdb_store::{Budget, Extent, Topic};
 
 use crate::Dataflow;
 use crate::error::{Error, Result};
+use crate::plan::Source;
 use crate::progress::{MorselRecord, Progress};
 
 const STEP_BYTES: u64 = 32 << 20;
@@ -104,10 +105,17 @@ impl Backlog {
     }
 
     /// How many of the next messages make a good morsel, going no further than `last_commit`.
-    fn morsel_rows(&self, last_commit: u64, max_rows: u64) -> u64 {
-        let (mut rows, mut bytes) = (0, 0);
+    /// `row_bytes` is as [`bytes_per_row`] gives it.
+    fn morsel_rows(&self, last_commit: u64, mut max_rows: u64, row_bytes: Option<u64>) -> u64 {
+        let (mut rows, mut bytes, mut max_bytes) = (0, 0, MORSEL_BYTES);
+        if let (Some(row_bytes), Some(first)) = (row_bytes, self.extents.front()) {
+            max_bytes = max_rows * row_bytes;
+            if first.bytes > max_bytes {
+                max_rows = max_rows.min(first.rows() * max_bytes / first.bytes).max(1);
+            }
+        }
         for extent in self.extents.iter().take_while(|extent| extent.commit <= last_commit) {
-            let full = rows + extent.rows() > max_rows || bytes + extent.bytes > MORSEL_BYTES;
+            let full = rows + extent.rows() > max_rows || bytes + extent.bytes > max_bytes;
             if rows > 0 && (full || extent.starts_block && bytes >= WHOLE_BLOCK_BYTES) {
                 break;
             }
@@ -130,9 +138,10 @@ pub(super) fn next_morsels(
         let narrowing =
             (topic.spec().schema.fields().len() / source.stored_columns.len().max(1)) as u64;
         let share = copies * topics.len() as u64;
+        let bytes = bytes_per_row(source).map_or(u64::MAX, |row_bytes| STEP_ROWS * row_bytes);
         let budget = Budget {
             rows: (STEP_ROWS / share).max(1),
-            bytes: (STEP_BYTES * narrowing / share).max(1),
+            bytes: (bytes.min(STEP_BYTES * narrowing) / share).max(1),
         };
         backlogs.push(Backlog::fetch(index, topic, progress, budget)?);
     }
@@ -164,10 +173,17 @@ pub(super) fn next_morsels(
         let yields_at =
             |other: &Backlog| Some(other.next_commit()? - u64::from(other.source < first.source));
         let last_commit = others.iter().filter_map(yields_at).min().unwrap_or(u64::MAX);
-        let rows = first.morsel_rows(last_commit, MORSEL_ROWS.min(MORSEL_COPIES / copies));
+        let row_bytes = bytes_per_row(&flow.sources[first.source]);
+        let rows =
+            first.morsel_rows(last_commit, MORSEL_ROWS.min(MORSEL_COPIES / copies), row_bytes);
         morsels.push(first.morsel(rows));
     }
     Ok(morsels)
+}
+
+/// Where a message may hold any number of rows, limits on rows are kept by way of bytes.
+fn bytes_per_row(source: &Source) -> Option<u64> {
+    source.readers.iter().filter_map(|reader| reader.decoding().bytes_per_row()).min()
 }
 
 /// Whether results are the same however the sources take turns: no partition can go idle, and no

@@ -3,7 +3,10 @@
 //! Everything here follows from the stored rows and write times, taken in commit order. Where a
 //! step happens to end makes no difference to which rows are late.
 
+use std::ops::Range;
+
 use datafusion::arrow::array::{Array, Int64Array};
+use freshetdb_formats::RowMessages;
 use freshetdb_store::{Extent, Topic};
 
 use super::schedule::Morsel;
@@ -21,13 +24,15 @@ impl ClockProgress {
 /// One clock's view of one morsel.
 pub(super) struct EventTimes {
     pub clock: usize,
-    /// For each message. NULL if it has none, or failed to decode.
+    /// For each decoded row. NULL if it has none.
     times: Int64Array,
     summaries: Vec<Summary>,
 }
 
 /// The event times of one extent.
 struct Summary {
+    /// The decoded rows of its messages.
+    rows: Range<usize>,
     least: i64,
     /// The largest time that counts.
     most: i64,
@@ -45,12 +50,15 @@ impl EventTimes {
         index: usize,
         clock: &EventClock,
         times: Int64Array,
+        messages: &RowMessages,
         extents: &[Extent],
     ) -> Self {
-        let mut start = 0;
+        let (mut message, mut start) = (0, 0);
         let summarize = |extent: &Extent| {
-            let times = times.slice(start, extent.rows() as usize);
-            start += times.len();
+            message += extent.rows() as usize;
+            let rows = start..messages.rows_before(message);
+            start = rows.end;
+            let times = times.slice(rows.start, rows.len());
             let range = |(least, most): (i64, i64), time: i64| (least.min(time), most.max(time));
             let (least, mut most) = match times.null_count() {
                 0 => times.values().iter().copied().fold((i64::MAX, i64::MIN), range),
@@ -68,36 +76,34 @@ impl EventTimes {
                 most =
                     times.iter().flatten().filter(|&time| time <= limit).max().unwrap_or(i64::MIN);
             }
-            Summary { least, most, limit, fed, skewed, before: i64::MIN }
+            Summary { rows, least, most, limit, fed, skewed, before: i64::MIN }
         };
         let summaries = extents.iter().map(summarize).collect();
         Self { clock: index, times, summaries }
     }
 
-    /// How far each message was behind its partition's watermark, or `None` if none was. `stored`
-    /// is how far behind it already was in the query that wrote it.
+    /// How far each row was behind its partition's watermark, or `None` if none was. `stored` is
+    /// how far behind each message already was in the query that wrote it.
     pub(super) fn lags(
         &self,
         clock: &EventClock,
-        extents: &[Extent],
+        messages: &RowMessages,
         stored: Option<&Int64Array>,
     ) -> Option<Vec<i64>> {
         let mut lags: Option<Vec<i64>> = None;
-        let mut end = 0;
-        for (extent, summary) in extents.iter().zip(&self.summaries) {
-            let rows = end..end + extent.rows() as usize;
-            end = rows.end;
+        for summary in &self.summaries {
             let delay = clock.delay.filter(|_| summary.fed.is_none());
             let stored = stored.filter(|_| summary.fed.is_some());
             if stored.is_none() && summary.least >= summary.after(summary.before, delay) {
                 continue;
             }
             let mut watermark = summary.before;
-            for row in rows.filter(|&row| self.times.is_valid(row)) {
+            for row in summary.rows.clone().filter(|&row| self.times.is_valid(row)) {
                 let time = self.times.value(row);
-                let inherited = stored
-                    .filter(|stored| stored.is_valid(row))
-                    .map_or(0, |stored| stored.value(row));
+                let inherited = stored.map_or(0, |stored| {
+                    let message = messages.message_of(row);
+                    if stored.is_valid(message) { stored.value(message) } else { 0 }
+                });
                 let lag = watermark.saturating_sub(time).max(inherited);
                 if lag > 0 {
                     lags.get_or_insert_with(|| vec![0; self.times.len()])[row] = lag;

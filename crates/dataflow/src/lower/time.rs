@@ -11,7 +11,7 @@ use super::branch::{Branch, Origin, Stage, column, column_index, show};
 use super::{Lowering, intern};
 use crate::logical::StreamTable;
 use crate::plan::{TimeBase, Watermark};
-use crate::{TimeOptions, TopicRead};
+use crate::{Fact, TimeOptions, TopicRead};
 
 const DAY: i64 = 86_400_000_000_000;
 
@@ -181,6 +181,14 @@ impl Lowering<'_> {
         let Some(declared) = &read.watermark else {
             return Ok(None);
         };
+        let is_used = |name| declared.column_refs().iter().any(|column| column.name == name);
+        let mut unknown = read.decoding.metadata().filter(|column| column.fact == Fact::Unknown);
+        if let Some(column) = unknown.find(|column| is_used(column.name)) {
+            return plan_err!(
+                "{} is always NULL, so a watermark on it would never move; use __ydb_write_time, or a time in the message",
+                column.name
+            );
+        }
         let table = StreamTable { read: read.clone(), start: Vec::new() };
         let plan =
             self.state.optimize(&table.into_plan(None)?.project([declared.clone()])?.build()?)?;

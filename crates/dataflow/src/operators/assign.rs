@@ -13,14 +13,17 @@ use crate::read::all_but;
 use crate::windows::show_time;
 use crate::{Chunk, Windows};
 
-/// For each clock, how far each input message was behind its partition's watermark: 0 if it was
-/// not, and `None` if no message was.
+/// For each clock, how far each decoded row was behind its partition's watermark: 0 if it was
+/// not, and `None` if no row was.
 pub(crate) type Lags = [Option<Vec<i64>>];
 
-/// An input message whose first window had closed.
+/// An input row whose first window had closed.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct LateRow {
-    pub message: u32,
+    /// The clock that judged it.
+    pub clock: usize,
+    /// Its index among the decoded rows that the clock follows.
+    pub origin: usize,
     pub window_end: i64,
     pub watermark: i64,
 }
@@ -51,9 +54,9 @@ impl AssignWindows {
         }
         let mut starts = self.last_starts(times.values())?;
         let mut times = times.values().clone();
-        let lag = self.clock.and_then(|clock| lags.get(clock)?.as_ref());
-        if let (Some(lag), Some(origins)) = (lag, &chunk.origins) {
-            let dropped = self.judge(&times, origins, lag, late);
+        let lag = self.clock.and_then(|clock| Some((clock, lags.get(clock)?.as_ref()?)));
+        if let (Some((clock, lag)), Some(origins)) = (lag, &chunk.origins) {
+            let dropped = self.judge(&times, origins, clock, lag, late);
             if !dropped.is_empty() {
                 let keep = all_but(times.len(), dropped);
                 chunk = chunk.filter(&keep)?;
@@ -108,16 +111,18 @@ impl AssignWindows {
         &self,
         times: &[i64],
         origins: &UInt32Array,
+        clock: usize,
         lag: &[i64],
         late: &mut Vec<LateRow>,
     ) -> Vec<usize> {
         let mut dropped = Vec::new();
-        for (row, (&time, &message)) in times.iter().zip(origins.values()).enumerate() {
-            if lag[message as usize] > 0 {
-                let watermark = time.saturating_add(lag[message as usize]);
+        for (row, (&time, &origin)) in times.iter().zip(origins.values()).enumerate() {
+            let origin = origin as usize;
+            if lag[origin] > 0 {
+                let watermark = time.saturating_add(lag[origin]);
                 let window_end = self.windows.first_start(time) + self.windows.size;
                 if window_end <= watermark {
-                    late.push(LateRow { message, window_end, watermark });
+                    late.push(LateRow { clock, origin, window_end, watermark });
                     dropped.push(row);
                 }
             }

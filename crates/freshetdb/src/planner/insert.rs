@@ -1,15 +1,20 @@
 //! Plans the rows of an `INSERT`, in its target's columns and types.
 
-use std::collections::HashSet;
+mod options;
 
-use datafusion::arrow::datatypes::{DataType, TimeUnit};
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use freshetdb_dataflow::Target;
-use freshetdb_formats::DecodeOptions;
+use freshetdb_formats::encode_messages;
 use freshetdb_sql::sqlparser::ast::{self, SelectItem, SetExpr};
 use freshetdb_sql::{Insert, ObjectKind};
 
+use self::options::InsertOptions;
 use super::Planner;
 use super::assign::{JSON_VALUE, assign};
 use super::values::{are_messages, plain_values, plan_values};
@@ -20,12 +25,13 @@ impl Planner<'_> {
     /// An `INSERT` of a streaming query, or any into the blackhole.
     pub(crate) fn output(&mut self, insert: &Insert) -> Result<(LogicalPlan, Target)> {
         if insert.target.text.eq_ignore_ascii_case(sys::BLACKHOLE) {
-            timestamp_unit(insert, &[])?;
+            InsertOptions::of(insert, None, &[])?;
             return Ok((self.named_source(insert)?, Target::Blackhole));
         }
         let layout = Destination::named(self.engine, &insert.target)?.layout(self.engine)?;
         let (plan, given) = self.insert(insert, &layout, &[])?;
-        Ok((plan, layout.target(self.engine, given, insert.upserts)))
+        let format = layout.take_format(&mut insert.options.clone())?;
+        Ok((plan, layout.target(self.engine, given, insert.upserts, format)))
     }
 
     /// The rows, and the stored columns that they have: of a typed topic, all. `taken` lists the
@@ -39,12 +45,13 @@ impl Planner<'_> {
         let by_position = self.by_position(insert, layout)?;
         let insert = by_position.as_ref().unwrap_or(insert);
         let refuse = |message: String| Error::sql(message, insert.target.span);
-        let unit = timestamp_unit(insert, taken)?;
+        let InsertOptions { timestamp_unit: unit, format } =
+            InsertOptions::of(insert, Some(layout), taken)?;
         self.uses.insert(layout.name.to_lowercase());
         let width = self.width(layout.id, layout.columns.fields().len());
         let given = given_columns(insert, layout, width)?;
         let values = plain_values(insert);
-        if let Some(messages) = values.filter(|values| layout.raw && are_messages(values)) {
+        if let Some(messages) = values.filter(|values| layout.raw && are_messages(insert, values)) {
             return Ok((plan_values(self.state, messages, layout, &[0], None)?, given));
         }
         if layout.raw {
@@ -52,6 +59,10 @@ impl Planner<'_> {
             let fields = plan.schema().fields();
             if fields.iter().any(|field| matches!(field.data_type(), DataType::Union(..))) {
                 return Err(refuse(format!("topic `{}` {JSON_VALUE}", layout.name)));
+            }
+            if let Some(format) = format {
+                let no_rows = RecordBatch::new_empty(Arc::clone(plan.schema().inner()));
+                encode_messages(&no_rows, &format).map_err(|error| refuse(error.to_string()))?;
             }
             if let Some((_, twice)) = fields.iter().enumerate().find(|(index, field)| {
                 fields[..*index].iter().any(|other| other.name() == field.name())
@@ -109,17 +120,6 @@ impl Planner<'_> {
         let names: Vec<_> = insert.columns.iter().map(|column| column.value.clone()).collect();
         self.named_query(&insert.source, &names)
     }
-}
-
-fn timestamp_unit(insert: &Insert, taken: &[&str]) -> Result<Option<TimeUnit>> {
-    let (mut options, mut decode) = (insert.options.clone(), DecodeOptions::default());
-    if let Some(unit) = options.take("timestamp_unit") {
-        decode
-            .set(&unit.key, &unit.text()?)
-            .map_err(|error| Error::sql(error.to_string(), unit.span))?;
-    }
-    options.finish("INSERT", &[&["timestamp_unit"], taken].concat())?;
-    Ok(decode.timestamp_unit)
 }
 
 /// The stored column of each that the statement gives. `width` is how many it knows of.

@@ -1,5 +1,8 @@
 //! Plans `FROM topic WITH (...)` and `FROM table`.
 
+mod decoding;
+pub(super) mod format;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,10 +13,8 @@ use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use freshetdb_dataflow::logical::StreamTable;
-use freshetdb_dataflow::{
-    Decoding, METADATA_COLUMNS, Reader, TimeOptions, TopicRead, check_watermark,
-};
-use freshetdb_formats::DecodeOptions;
+use freshetdb_dataflow::{Decoding, TimeOptions, TopicRead, check_watermark};
+use freshetdb_formats::MessageOptions;
 use freshetdb_sql::Options;
 use freshetdb_sql::sqlparser::ast;
 use freshetdb_store::{Table, Topic};
@@ -28,8 +29,26 @@ use crate::{Error, ReadFrom, Result};
 /// A plan, and the metadata columns among those that it shows.
 pub(super) type Shown = (LogicalPlan, Vec<&'static str>);
 
-const JSON_KEYS: [&str; 2] = ["timestamp_unit", "strict"];
 const KEYS: [&str; 5] = ["format", "schema", "watermark", "streaming", "read_from"];
+
+/// Options that YDB or `COPY` has and a read does not, with what to do instead.
+const REFUSED: [(&str, &str); 6] = [
+    (
+        "skip.json.errors",
+        "set ON_ERROR = QUARANTINE on the streaming query, which keeps bad messages in `.sys/rejected_rows`",
+    ),
+    ("shared_reading", "leave it out, as queries read a topic's stored messages directly"),
+    ("watermark_granularity", "leave it out, as the watermark moves with every row"),
+    ("watermark_drop_late_events", "leave it out, as late rows always go to `.sys/rejected_rows`"),
+    (
+        "watermark_adjust_late_events",
+        "give WATERMARK a longer delay, as a row's time is never changed",
+    ),
+    (
+        "header",
+        "write FORMAT = csv_with_names for messages with a header, and FORMAT = csv for those without",
+    ),
+];
 
 /// Settings for idleness and clock skew. A read's own come first, then its query's, then its topic's.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,6 +118,12 @@ impl Planner<'_> {
         mut options: Options,
         mentioned: &[&'static str],
     ) -> Result<Shown> {
+        for (key, advice) in REFUSED {
+            if let Some(setting) = options.take(key) {
+                let message = format!("option {key} is not supported; {advice}");
+                return Err(Error::sql(message, setting.span));
+            }
+        }
         let decoding = self.decoding(topic, &mut options)?;
         let own_watermark = options.take("watermark");
         let watermark = match (&own_watermark, topic::watermark_text(topic.spec())) {
@@ -130,8 +155,10 @@ impl Planner<'_> {
             .take("read_from")
             .map(|setting| ReadFrom::parse(self.state, &setting))
             .transpose()?;
-        options
-            .finish("reading a topic", &[&KEYS[..], &JSON_KEYS, &TimeSettings::KEYS].concat())?;
+        options.finish(
+            "reading a topic",
+            &[&KEYS[..], MessageOptions::READ_KEYS, &TimeSettings::KEYS].concat(),
+        )?;
 
         let input = self.inputs.entry(topic.id()).or_insert_with(|| StreamInput {
             fed_columns: topic.frontier().columns.keys().cloned().collect(),
@@ -160,8 +187,10 @@ impl Planner<'_> {
 
         let width = read.decoding.schema().fields().len();
         let known = if topic.spec().raw { width } else { self.width(topic.id(), width) };
-        let (metadata, names): (Vec<_>, _) =
-            (width..).zip(METADATA_COLUMNS).filter(|(_, name)| mentioned.contains(name)).unzip();
+        let (metadata, names): (Vec<_>, _) = (width..)
+            .zip(read.decoding.metadata().map(|column| column.name))
+            .filter(|(_, name)| mentioned.contains(name))
+            .unzip();
         let projection = Some((0..known).chain(metadata).collect());
         let plan = if streams {
             StreamTable { start: read_from.unwrap_or_default().resolve(topic)?, read }
@@ -208,59 +237,5 @@ impl Planner<'_> {
             }))?;
         }
         Ok((plan.build()?, names))
-    }
-
-    fn decoding(&self, topic: &Topic, options: &mut Options) -> Result<Decoding> {
-        let spec = topic.spec();
-        let (format, schema) = (options.take("format"), options.take("schema"));
-        let json_settings: Vec<_> = JSON_KEYS.iter().filter_map(|key| options.take(key)).collect();
-        if let Some(setting) =
-            format.iter().chain(&schema).chain(&json_settings).next().filter(|_| !spec.raw)
-        {
-            return Err(Error::sql(
-                format!(
-                    "option {} is for raw topics, and `{}` has columns of its own",
-                    setting.key, spec.name
-                ),
-                setting.span,
-            ));
-        }
-        let columns = schema
-            .as_ref()
-            .map(|schema| topic::schema_of(self.state, schema.columns()?, &METADATA_COLUMNS))
-            .transpose()?;
-        if let Some(format) = format
-            && format.choice(&["raw", "json_each_row"])? == 1
-        {
-            let columns = columns.ok_or_else(|| {
-                Error::sql("FORMAT = json_each_row needs SCHEMA = (name TYPE, ...)", format.span)
-            })?;
-            let mut decode = DecodeOptions::default();
-            for setting in json_settings {
-                decode
-                    .set(&setting.key, &setting.text()?)
-                    .map_err(|error| Error::sql(error.to_string(), setting.span))?;
-            }
-            let all: Vec<_> = (0..columns.fields().len()).collect();
-            let decoding = Decoding::JsonEachRow(columns, decode);
-            Reader::try_new(&decoding, &all)?;
-            return Ok(decoding);
-        }
-        if let Some(setting) = json_settings.first() {
-            return Err(Error::sql(
-                format!("option {} needs FORMAT = json_each_row", setting.key),
-                setting.span,
-            ));
-        }
-        match columns.zip(schema) {
-            None => Ok(Decoding::Stored(Arc::clone(&spec.schema))),
-            Some((columns, _)) if matches!(&columns.fields()[..], [only] if only.data_type().is_string() || only.data_type().is_binary()) => {
-                Ok(Decoding::Raw(columns))
-            }
-            Some((_, schema)) => Err(Error::sql(
-                "the raw format has one column, TEXT or BYTEA; for JSON, add FORMAT = json_each_row",
-                schema.span,
-            )),
-        }
     }
 }

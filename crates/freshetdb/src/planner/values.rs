@@ -12,6 +12,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, lit,
 };
+use freshetdb_formats::MessageFormat;
 use freshetdb_sql::Insert;
 use freshetdb_sql::sqlparser::ast::{self, SetExpr, Spanned, UnaryOperator, Value};
 
@@ -44,18 +45,22 @@ pub(super) fn plain_values(insert: &Insert) -> Option<&ast::Values> {
     }
 }
 
-/// Whether each row is one message for a raw topic, and not a field of a JSON object.
-pub(super) fn are_messages(values: &ast::Values) -> bool {
+/// Whether each row is one message for a raw topic, and not a field of one.
+pub(super) fn are_messages(insert: &Insert, values: &ast::Values) -> bool {
+    let mut formats = insert.options.iter().filter(|setting| setting.key == "format");
+    if formats.any(|format| format.choice(&[MessageFormat::Raw.name()]).is_err()) {
+        return false;
+    }
     let is_bytes = |cell| {
         matches!(literal(cell), Some(Value::SingleQuotedString(_) | Value::HexStringLiteral(_)))
     };
     values.rows.iter().all(|row| row.len() == 1) && values.rows.iter().any(|row| is_bytes(&row[0]))
 }
 
-/// Cuts `VALUES` that become JSON objects into runs whose cells have the same types, so that no
+/// Cuts `VALUES` that are encoded as messages into runs whose cells have the same types, so that no
 /// cell takes the type of its neighbours. Any other statement is one run.
 pub(crate) fn runs_of_one_shape(mut insert: Insert) -> Vec<Insert> {
-    if plain_values(&insert).is_none_or(are_messages) {
+    if plain_values(&insert).is_none_or(|values| are_messages(&insert, values)) {
         return vec![insert];
     }
     let SetExpr::Values(values) = insert.source.ast.body.as_mut() else {
@@ -190,7 +195,7 @@ impl<'a> CellPlanner<'a> {
 pub(crate) fn literal_rows(insert: &Insert, layout: &Layout) -> Option<(RecordBatch, Vec<usize>)> {
     let (values, given) =
         (plain_values(insert)?, given_columns(insert, layout, layout.columns.fields().len()).ok()?);
-    let is_json = layout.raw && !(insert.columns.is_empty() && are_messages(values));
+    let is_json = layout.raw && !(insert.columns.is_empty() && are_messages(insert, values));
     if is_json
         || !insert.options.is_empty()
         || values.rows.iter().any(|row| row.len() != given.len())

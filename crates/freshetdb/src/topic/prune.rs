@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use datafusion::common::ScalarValue;
+use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
-use freshetdb_dataflow::METADATA_COLUMNS;
+use freshetdb_dataflow::{Decoding, Fact};
 use freshetdb_store::Topic;
 
 use crate::Result;
@@ -13,13 +13,20 @@ const ALL: Range<u64> = 0..u64::MAX;
 const NONE: Range<u64> = 0..0;
 
 /// Whether a filter could narrow a scan.
-pub(super) fn can_prune(filter: &Expr) -> bool {
-    filter.column_refs().iter().any(|column| METADATA_COLUMNS.contains(&column.name.as_str()))
+pub(super) fn can_prune(decoding: &Decoding, filter: &Expr) -> bool {
+    filter.column_refs().iter().any(|column| fact_in(decoding, column).is_some())
+}
+
+/// What `column` says about the place of a message, if anything.
+fn fact_in(decoding: &Decoding, column: &Column) -> Option<Fact> {
+    let fact = decoding.metadata().find(|known| known.name == column.name)?.fact;
+    (fact != Fact::Unknown).then_some(fact)
 }
 
 /// For each partition, the stored offsets outside which no row passes all of `filters`.
 pub(super) fn offset_ranges(
     topic: &Topic,
+    decoding: &Decoding,
     from: &[u64],
     filters: &[Expr],
 ) -> Result<Vec<Range<u64>>> {
@@ -28,32 +35,35 @@ pub(super) fn offset_ranges(
     let mut ranges: Vec<_> =
         starts.zip(topic.end_offsets()).map(|((start, from), end)| start.max(from)..end).collect();
     for filter in filters {
-        ranges = combine(ranges, bounds(topic, filter)?, intersect);
+        ranges = combine(ranges, bounds(topic, decoding, filter)?, intersect);
     }
     Ok(ranges)
 }
 
-fn bounds(topic: &Topic, filter: &Expr) -> Result<Vec<Range<u64>>> {
+fn bounds(topic: &Topic, decoding: &Decoding, filter: &Expr) -> Result<Vec<Range<u64>>> {
     let everywhere = |range| vec![range; topic.spec().partitions as usize];
     match filter {
         Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) => {
             Ok(combine(
-                bounds(topic, left)?,
-                bounds(topic, right)?,
+                bounds(topic, decoding, left)?,
+                bounds(topic, decoding, right)?,
                 if *op == Operator::And { intersect } else { hull },
             ))
         }
         Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
-            let direct = compare(topic, left, *op, right)?;
-            let swapped =
-                op.swap().map(|op| compare(topic, right, op, left)).transpose()?.flatten();
+            let direct = compare(topic, decoding, left, *op, right)?;
+            let swapped = op
+                .swap()
+                .map(|op| compare(topic, decoding, right, op, left))
+                .transpose()?
+                .flatten();
             Ok(direct.or(swapped).unwrap_or_else(|| everywhere(ALL)))
         }
         Expr::InList(list) if !list.negated => {
             list.list.iter().try_fold(everywhere(NONE), |ranges, item| {
                 Ok(combine(
                     ranges,
-                    compare(topic, &list.expr, Operator::Eq, item)?
+                    compare(topic, decoding, &list.expr, Operator::Eq, item)?
                         .unwrap_or_else(|| everywhere(ALL)),
                     hull,
                 ))
@@ -66,29 +76,31 @@ fn bounds(topic: &Topic, filter: &Expr) -> Result<Vec<Range<u64>>> {
 /// The offsets where `column op value` may hold, if that is a comparison with a metadata column.
 fn compare(
     topic: &Topic,
+    decoding: &Decoding,
     column: &Expr,
     op: Operator,
     value: &Expr,
 ) -> Result<Option<Vec<Range<u64>>>> {
-    let (Some(column), Some(value)) = (column.try_as_col(), value.as_literal()) else {
+    let fact = column.try_as_col().and_then(|column| fact_in(decoding, column));
+    let (Some(fact), Some(value)) = (fact, value.as_literal()) else {
         return Ok(None);
     };
     let partitions = 0..i64::from(topic.spec().partitions);
     // The first offset of each partition whose value is at least `least`.
     let first_at_least = |least: i64| -> Result<Vec<u64>> {
-        Ok(match column.name.as_str() {
-            "_partition" => partitions
+        Ok(match fact {
+            Fact::Partition => partitions
                 .clone()
                 .map(|partition| if partition >= least { 0 } else { u64::MAX })
                 .collect(),
-            "_offset" => partitions.clone().map(|_| least.max(0) as u64).collect(),
+            Fact::Offset => partitions.clone().map(|_| least.max(0) as u64).collect(),
             _ => topic.offsets_at(least)?,
         })
     };
-    let value = match (column.name.as_str(), value) {
-        ("_partition", ScalarValue::Int32(Some(value))) => i64::from(*value),
-        ("_offset", ScalarValue::Int64(Some(value)))
-        | ("_write_time", ScalarValue::TimestampNanosecond(Some(value), _)) => *value,
+    let value = match *value {
+        ScalarValue::Int32(Some(value)) => i64::from(value),
+        ScalarValue::Int64(Some(value)) | ScalarValue::TimestampNanosecond(Some(value), _) => value,
+        ScalarValue::UInt64(Some(value)) => i64::try_from(value).unwrap_or(i64::MAX),
         _ => return Ok(None),
     };
     let range = |(equal, above): (u64, u64)| match op {

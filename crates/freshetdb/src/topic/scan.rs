@@ -76,7 +76,7 @@ impl TableProvider for TopicTable {
         use TableProviderFilterPushDown::{Inexact, Unsupported};
         Ok(filters
             .iter()
-            .map(|filter| if can_prune(filter) { Inexact } else { Unsupported })
+            .map(|filter| if can_prune(&self.decoding, filter) { Inexact } else { Unsupported })
             .collect())
     }
 
@@ -92,7 +92,7 @@ impl TableProvider for TopicTable {
         let projection =
             projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
         let reader = Arc::new(Reader::try_new(&self.decoding, &projection)?);
-        let ranges = offset_ranges(&topic, &self.from, filters)?;
+        let ranges = offset_ranges(&topic, &self.decoding, &self.from, filters)?;
 
         let wanted = ranges.iter().enumerate().filter(|(_, range)| !range.is_empty());
         let wanted: Vec<_> =

@@ -53,6 +53,8 @@ pub(crate) async fn stage_insert(
             None,
         ));
     }
+    let format = layout.take_format(&mut insert.options.clone())?;
+    let formatted = format.map(|format| layout.topic_target(Some(format)));
     let mut turn = None;
     for run in if layout.raw { runs_of_one_shape(insert) } else { vec![insert] } {
         let state = session.state();
@@ -64,7 +66,10 @@ pub(crate) async fn stage_insert(
             turn = Some(engine.tables.turn(engine, layout.id, is_alone).await?);
         }
         let mut batches = execute(state, plan, run.target.span).await?;
-        while let Some(batch) = batches.try_next().await? {
+        while let Some(mut batch) = batches.try_next().await? {
+            if let Some(target) = &formatted {
+                batch = target.encode(batch)?;
+            }
             append =
                 append.write(engine, Given { upserts, ..Given::new(&batch, &columns) }).await?;
         }

@@ -11,7 +11,7 @@ use datafusion::arrow::compute::kernels::zip::zip;
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use freshetdb_dataflow::{Formula, RowEncoder, Target};
-use freshetdb_formats::{DecodeOptions, conform};
+use freshetdb_formats::{DecodeOptions, MessageOptions, conform};
 use freshetdb_sql::ObjectKind;
 use freshetdb_store::Topic;
 
@@ -193,7 +193,7 @@ impl Layout {
     /// Fills in defaults and hidden columns, and checks every row.
     pub(crate) fn complete(&self, given: Given, now: i64) -> Result<RecordBatch> {
         if self.raw {
-            return Ok(self.topic_target().encode(given.batch.clone())?);
+            return Ok(self.topic_target(None).encode(given.batch.clone())?);
         }
         let rows = given.batch.num_rows();
         let mut arrays: Vec<_> = vec![None; self.stored.fields().len()];
@@ -294,19 +294,27 @@ impl Layout {
         }
     }
 
-    fn topic_target(&self) -> Target {
+    /// The target of a topic. A raw one takes rows in `format`, if there is one.
+    pub(super) fn topic_target(&self, format: Option<MessageOptions>) -> Target {
         Target::Topic {
             id: self.id,
             name: self.name.clone(),
             schema: Arc::clone(&self.stored),
             raw: self.raw,
+            format,
         }
     }
 
     /// Where a streaming query sends rows that have the columns `given`: for a topic, all of them.
-    pub(crate) fn target(&self, engine: &Arc<Engine>, given: Vec<usize>, upserts: bool) -> Target {
+    pub(crate) fn target(
+        &self,
+        engine: &Arc<Engine>,
+        given: Vec<usize>,
+        upserts: bool,
+        format: Option<MessageOptions>,
+    ) -> Target {
         if self.kind == ObjectKind::Topic {
-            return self.topic_target();
+            return self.topic_target(format);
         }
         let (engine, id) = (Arc::downgrade(engine), self.id);
         // The table may have gained columns, with defaults, since the query was planned.
