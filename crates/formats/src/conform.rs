@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, make_array,
-    new_empty_array, new_null_array,
+    Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions,
+    make_array, new_empty_array, new_null_array,
 };
 use arrow::compute::{cast, filter};
-use arrow::datatypes::{DataType, Field, FieldRef, Fields, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Int64Type, SchemaRef, TimeUnit};
 
 use crate::absent::{self, Absent, has_default, is_required};
 use crate::column::{Column, is_binary};
@@ -16,6 +16,7 @@ use crate::error::check_utf8;
 use crate::json::{read_whole_value, value_encoder};
 use crate::names::{Names, list_fields};
 use crate::value::Conventions;
+use crate::value::time::places;
 use crate::{DecodeOptions, Decoded, Error, Result, RowError};
 
 /// The first thing found wrong with each bad row.
@@ -204,6 +205,9 @@ fn cast_losslessly(
                 }
                 _ => return None,
             };
+            if let Some(finer) = in_finer_unit(&counts, source_unit, unit) {
+                return relabel(&finer, target.clone());
+            }
             let zoneless = relabel(&counts, DataType::Timestamp(source_unit, None))?;
             relabel(&reversibly(&zoneless, &DataType::Timestamp(unit, None))?, target.clone())
         }
@@ -226,6 +230,23 @@ fn cast_losslessly(
         }
         _ => None,
     }
+}
+
+/// Counts of `from` as counts of `to`, if that is no coarser and all of them fit.
+fn in_finer_unit(counts: &ArrayRef, from: TimeUnit, to: TimeUnit) -> Option<ArrayRef> {
+    let factor = 10i64.pow((places(to) - places(from)).try_into().ok()?);
+    if factor == 1 {
+        return Some(Arc::clone(counts));
+    }
+    let mut overflows = false;
+    let scaled = relabel(counts, DataType::Int64)?;
+    let scaled = scaled.as_primitive::<Int64Type>().values().iter().map(|count| {
+        let (scaled, overflow) = count.overflowing_mul(factor);
+        overflows |= overflow;
+        scaled
+    });
+    let scaled = Int64Array::new(scaled.collect(), counts.nulls().cloned());
+    (!overflows).then(|| Arc::new(scaled) as ArrayRef)
 }
 
 /// The same buffers under another type, if they are valid for it.

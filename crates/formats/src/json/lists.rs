@@ -1,11 +1,13 @@
 //! Decoding messages that hold any number of JSON objects.
 
 use arrow::array::BinaryArray;
+use arrow::datatypes::{Fields, SchemaRef};
 
-use super::JsonDecoder;
 use super::fault::{Fault, Step};
-use super::scan::{each_item, peek, skip_space, skip_value};
-use crate::message::{PartialBatch, decode_each};
+use super::scan::{each_item, peek, skip_space};
+use super::{JsonDecoder, ObjectKeys};
+use crate::column::Column;
+use crate::message::decode_each;
 use crate::{DecodedMessages, Result};
 
 impl JsonDecoder {
@@ -32,19 +34,28 @@ impl JsonDecoder {
     }
 }
 
-/// Adds the text of each object in `message`, where they stand in an array or one after the other.
-pub(crate) fn read_unparsed(message: &[u8], batch: &mut PartialBatch) -> Result<(), String> {
-    let mut push = |at, depth| {
-        let end = skip_value(message, at, depth)?;
-        batch.columns.iter_mut().for_each(|column| column.push_bytes(&message[at..end]));
-        batch.rows += 1;
-        Ok(end)
-    };
-    let read = match peek(message, skip_space(message, 0)) {
-        b'[' => each_object_of_array(message, |at| push(at, 1)),
-        _ => each_object_in_turn(message, |at| push(at, 0)),
-    };
-    read.map_err(|fault| fault.describe(message))
+/// Decodes the text of each object into `columns`, of which there is one or none. A message has
+/// its objects in an array, or one after the other.
+pub(crate) fn decode_unparsed(
+    messages: &BinaryArray,
+    schema: &SchemaRef,
+    columns: &[Column],
+) -> Result<DecodedMessages> {
+    // Objects are checked faster once their keys have been learnt, even if none is wanted.
+    let mut keys = ObjectKeys::new(&Fields::empty(), &[], false);
+    decode_each(messages, schema, columns, |message, batch| {
+        let mut push = |at, depth| {
+            let end = keys.read(&mut [], 0, message, at, depth)?;
+            batch.columns.iter_mut().for_each(|column| column.push_bytes(&message[at..end]));
+            batch.rows += 1;
+            Ok(end)
+        };
+        let read = match peek(message, skip_space(message, 0)) {
+            b'[' => each_object_of_array(message, |at| push(at, 1)),
+            _ => each_object_in_turn(message, |at| push(at, 0)),
+        };
+        read.map_err(|fault| fault.describe(message))
+    })
 }
 
 #[inline(always)]

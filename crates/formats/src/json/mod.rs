@@ -16,7 +16,7 @@ mod value;
 pub use decoder::{Decoded, JsonDecoder, RowError};
 pub(crate) use encoder::{collect_rows, row_encoder, value_encoder};
 pub use encoder::{encode_json, encode_json_values};
-pub(crate) use lists::read_unparsed;
+pub(crate) use lists::decode_unparsed;
 pub(crate) use object::{ObjectKeys, keys_of};
 pub use scan::MAX_NESTING;
 pub(crate) use scan::{Extent, extent_of_value};

@@ -6,11 +6,10 @@ use arrow::array::{Array, BinaryArray, RecordBatch};
 use arrow::compute::{cast, filter, is_not_null};
 use arrow::datatypes::SchemaRef;
 
-use super::decode_each;
 use super::parquet::ParquetMessages;
 use crate::column::{Column, Kind};
 use crate::csv::CsvMessages;
-use crate::json::read_unparsed;
+use crate::json::decode_unparsed;
 use crate::{
     Decoded, DecodedMessages, Error, JsonDecoder, MessageFormat, MessageOptions, Result, RowError,
 };
@@ -82,9 +81,7 @@ impl MessageDecoder {
             Decoder::Raw { declared, projection } => decode_raw(messages, declared, projection),
             Decoder::JsonEachRow(json) => Ok(json.decode(messages).into()),
             Decoder::JsonList(json) => json.decode_lists(messages),
-            Decoder::JsonAsString { schema, columns } => {
-                decode_each(messages, schema, columns, read_unparsed)
-            }
+            Decoder::JsonAsString { schema, columns } => decode_unparsed(messages, schema, columns),
             Decoder::Csv(csv) => csv.decode_records(messages),
             Decoder::CsvWithNames(csv) => csv.decode_with_names(messages),
             Decoder::Parquet(parquet) => parquet.decode(messages),

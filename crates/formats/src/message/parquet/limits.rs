@@ -2,12 +2,12 @@
 //!
 //! The library allocates for whatever sizes a file claims, so they are checked before it sees them.
 
-use arrow::array::{Array, ArrayData, RecordBatch};
-use arrow::datatypes::DataType;
+use arrow::array::{Array, RecordBatch};
 use parquet::basic::Compression;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 
 use super::thrift::{Found, walk};
+use super::views::viewed_bytes;
 use crate::file::damaged;
 
 const BASE_BYTES: u64 = 1 << 20;
@@ -98,18 +98,8 @@ impl Allowance {
         declared_columns: usize,
     ) -> Result<(), String> {
         let cells = (batch.num_rows() * declared_columns.max(1)) as u64;
-        let text: u64 = batch.columns().iter().map(|column| text_bytes(&column.to_data())).sum();
+        let text: u64 = batch.columns().iter().map(|column| viewed_bytes(&column.to_data())).sum();
         self.spend(cells * VALUE_BYTES + text)
-    }
-}
-
-fn text_bytes(data: &ArrayData) -> u64 {
-    match data.data_type() {
-        DataType::Utf8View | DataType::BinaryView => {
-            // A view starts with its length.
-            data.buffer::<u128>(0).iter().take(data.len()).map(|&view| u64::from(view as u32)).sum()
-        }
-        _ => data.child_data().iter().map(text_bytes).sum(),
     }
 }
 

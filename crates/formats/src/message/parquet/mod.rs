@@ -2,20 +2,22 @@
 
 mod limits;
 mod thrift;
+mod views;
 
 use std::sync::Arc;
 
-use arrow::array::{Array, BinaryArray, RecordBatch, RecordBatchOptions};
-use arrow::compute::{cast, concat_batches};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::array::{Array, BinaryArray, RecordBatch};
+use arrow::compute::concat_batches;
+use arrow::datatypes::SchemaRef;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::basic::Encoding;
 use parquet::column::page::Page;
 use parquet::file::reader::ChunkReader;
 
 use self::limits::{Allowance, check_footer};
+use self::views::{as_view, without_views};
 use crate::conform::{conform_from, match_columns};
-use crate::file::{Batches, guarded, map_leaves, with_leaf_types};
+use crate::file::{Batches, guarded, with_leaf_types};
 use crate::value::Conventions;
 use crate::{DecodedMessages, Result, RowError};
 
@@ -95,31 +97,6 @@ impl ParquetMessages {
         }
         Ok(read)
     }
-}
-
-/// Views share a dictionary's text, so it can be measured before it is copied into every row.
-fn as_view(leaf: &DataType) -> DataType {
-    match leaf {
-        DataType::Utf8 | DataType::LargeUtf8 => DataType::Utf8View,
-        DataType::Binary | DataType::LargeBinary => DataType::BinaryView,
-        other => other.clone(),
-    }
-}
-
-fn without_views(batch: &RecordBatch) -> Result<RecordBatch> {
-    let mut plain = |leaf: &DataType| match leaf {
-        DataType::Utf8View => DataType::Utf8,
-        DataType::BinaryView => DataType::Binary,
-        other => other.clone(),
-    };
-    let (mut fields, mut columns) = (Vec::new(), Vec::new());
-    for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-        let data_type = map_leaves(field.data_type(), &mut plain);
-        columns.push(cast(column, &data_type)?);
-        fields.push(Field::new(field.name(), data_type, true));
-    }
-    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)?)
 }
 
 /// The library reads from memory through a type that it does not export, but that a page holds.
