@@ -1,4 +1,4 @@
-"""Prints the processor seconds in which one DuckDB thread reads a file, and a checksum of it."""
+"""Prints the processor seconds in which one DuckDB thread reads files, and their checksum."""
 
 import importlib
 import sys

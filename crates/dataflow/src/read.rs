@@ -203,3 +203,22 @@ pub fn position_of(topic: &str, extents: &[Extent], index: usize) -> Position {
     }
     Position { topic: topic.to_owned(), partition, offset }
 }
+
+#[cfg(test)]
+mod tests {
+    use datafusion::arrow::datatypes::{DataType, Field};
+
+    use super::*;
+
+    #[test]
+    fn a_stored_column_hides_the_metadata_column_of_its_name() {
+        let own = Field::new("__YDB_Offset", DataType::Utf8, true);
+        let decoding = Decoding::Stored(Arc::new(Schema::new(vec![own])));
+        let reader = Reader::try_new(&decoding, &[0, 4, 5]).unwrap();
+
+        let names: Vec<_> = reader.schema().fields().iter().map(|field| field.name()).collect();
+        assert_eq!(names, ["__YDB_Offset", "__ydb_partition_id", "__ydb_write_time"]);
+        let facts: Vec<_> = reader.metadata.iter().map(|column| column.fact).collect();
+        assert_eq!(facts, [Fact::Partition, Fact::WriteTime]);
+    }
+}

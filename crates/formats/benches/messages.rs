@@ -1,4 +1,4 @@
-//! Decoding messages in each format, against DuckDB reading the same rows from a file. Both use one
+//! Decoding messages in each format, against DuckDB reading the same rows from files. Both use one
 //! thread and fold every value into a checksum. The figures are processor time, the best of a few.
 //!
 //! `PYTHON` names an interpreter that has `duckdb`. An argument picks the formats that contain it.
@@ -20,6 +20,7 @@ use freshetdb_formats::{MessageDecoder, MessageFormat, MessageOptions, encode_me
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
+use tempfile::TempDir;
 
 const ROWS: usize = 1_000_000;
 const ROUNDS: usize = 5;
@@ -42,7 +43,9 @@ fn main() {
     let wanted =
         env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
     let rows = requests();
-    println!("format          rows/message  Freshet ns/row  DuckDB ns/row  times as fast");
+    println!(
+        "format          rows/message  Freshet ns/row  DuckDB ns/row  in files  times as fast"
+    );
     for (format, per_message) in CASES.into_iter().filter(|case| case.0.name().contains(&wanted)) {
         let batches = slices(&rows, BATCH_ROWS).map(|batch| {
             BinaryArray::from_iter_values(
@@ -51,16 +54,21 @@ fn main() {
         });
         let (ours, checksum) =
             freshet(format, &declared(format, &rows), &batches.collect::<Vec<_>>());
-        let (theirs, expected) = duckdb(format, &file(format, &rows));
-        assert_eq!(checksum, expected, "the two read different values in {}", format.name());
-        let per_row = |seconds: f64| seconds * 1e9 / ROWS as f64;
-        println!(
-            "{:<15} {per_message:>12} {:>15.1} {:>14.1} {:>14.2}",
-            format.name(),
-            per_row(ours),
-            per_row(theirs),
-            theirs / ours
-        );
+        // A Parquet message is a file, so DuckDB can also be given the very same bytes.
+        let same_bytes = (format == MessageFormat::Parquet).then_some(per_message);
+        for per_file in same_bytes.into_iter().chain([ROWS]) {
+            let (theirs, expected) = duckdb(format, &files(format, &rows, per_file));
+            assert_eq!(checksum, expected, "the two read different values in {}", format.name());
+            let per_row = |seconds: f64| seconds * 1e9 / ROWS as f64;
+            println!(
+                "{:<15} {per_message:>12} {:>15.1} {:>14.1} {:>9} {:>14.2}",
+                format.name(),
+                per_row(ours),
+                per_row(theirs),
+                ROWS / per_file,
+                theirs / ours
+            );
+        }
     }
 }
 
@@ -133,11 +141,12 @@ fn message(format: MessageFormat, rows: &RecordBatch) -> Vec<u8> {
     }
 }
 
-/// One file with every row. In Parquet, it has a row group for each message.
-fn file(format: MessageFormat, rows: &RecordBatch) -> tempfile::NamedTempFile {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, message(format, rows)).unwrap();
-    file
+fn files(format: MessageFormat, rows: &RecordBatch, per_file: usize) -> TempDir {
+    let directory = TempDir::new().unwrap();
+    for (number, rows) in slices(rows, per_file).enumerate() {
+        fs::write(directory.path().join(number.to_string()), message(format, &rows)).unwrap();
+    }
+    directory
 }
 
 /// The seconds that decoding takes, and the checksum.
@@ -179,11 +188,11 @@ fn checksum(column: &ArrayRef) -> f64 {
     sum as f64
 }
 
-fn duckdb(format: MessageFormat, file: &tempfile::NamedTempFile) -> (f64, i64) {
+fn duckdb(format: MessageFormat, files: &TempDir) -> (f64, i64) {
     let output = Command::new(env::var("PYTHON").unwrap_or_else(|_| "python3".to_owned()))
         .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../../benches/duckdb_formats.py"))
         .args([format.name(), &ROUNDS.to_string()])
-        .arg(file.path())
+        .arg(files.path().join("*"))
         .output()
         .unwrap();
     assert!(output.status.success(), "DuckDB failed: {}", String::from_utf8_lossy(&output.stderr));

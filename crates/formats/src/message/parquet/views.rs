@@ -51,7 +51,7 @@ pub(super) fn without_views(batch: &RecordBatch) -> Result<RecordBatch> {
     let (mut fields, mut columns) = (Vec::new(), Vec::new());
     for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
         let data_type = map_leaves(field.data_type(), &mut as_plain);
-        columns.push(match column.as_string_view_opt() {
+        columns.push(match column.as_string_view_opt().filter(|text| text.null_count() == 0) {
             Some(text) => copy_text(text)?,
             None => cast(column, &data_type)?,
         });
@@ -61,27 +61,28 @@ pub(super) fn without_views(batch: &RecordBatch) -> Result<RecordBatch> {
     Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)?)
 }
 
-/// Arrow's cast, for the commonest case and faster on short values.
+/// Arrow's cast for text with no NULLs, but faster on short values.
 fn copy_text(text: &StringViewArray) -> Result<ArrayRef> {
-    // The view of a NULL may show anything.
-    let length =
-        |(row, &view): (usize, &u128)| if text.is_null(row) { 0 } else { view as u32 as usize };
-    let offsets = OffsetBuffer::<i32>::from_lengths(text.views().iter().enumerate().map(length));
-    let total = offsets[text.len()] as usize;
-    let mut bytes = vec![0; total + SHORT_BYTES];
-    for (&view, ends) in text.views().iter().zip(offsets.windows(2)) {
-        let (length, place) = ((ends[1] - ends[0]) as usize, &mut bytes[ends[0] as usize..]);
+    let mut bytes = vec![0; viewed_bytes(&text.to_data()) as usize + SHORT_BYTES];
+    let (mut offsets, mut end) = (vec![0; text.len() + 1], 0);
+    let buffers: Vec<&[u8]> = text.data_buffers().iter().map(|buffer| &buffer[..]).collect();
+    for (&view, offset) in text.views().iter().zip(&mut offsets[1..]) {
+        let (ByteView { length, buffer_index, offset: start, .. }, place) =
+            (view.into(), &mut bytes[end..]);
+        let length = length as usize;
         if length <= INLINE_BYTES {
-            place[..INLINE_BYTES].copy_from_slice(&view.to_le_bytes()[4..]);
-            continue;
+            place[..16].copy_from_slice(&(view >> 32).to_le_bytes());
+        } else {
+            let source = &buffers[buffer_index as usize][start as usize..];
+            match source.first_chunk::<SHORT_BYTES>() {
+                Some(short) if length <= SHORT_BYTES => place[..SHORT_BYTES].copy_from_slice(short),
+                _ => place[..length].copy_from_slice(&source[..length]),
+            }
         }
-        let ByteView { buffer_index, offset, .. } = view.into();
-        let source = &text.data_buffers()[buffer_index as usize][offset as usize..];
-        match source.first_chunk::<SHORT_BYTES>() {
-            Some(short) if length <= SHORT_BYTES => place[..SHORT_BYTES].copy_from_slice(short),
-            _ => place[..length].copy_from_slice(&source[..length]),
-        }
+        end += length;
+        *offset = end as i32;
     }
-    bytes.truncate(total);
+    bytes.truncate(end);
+    let offsets = OffsetBuffer::new(offsets.into());
     Ok(Arc::new(StringArray::try_new(offsets, bytes.into(), text.nulls().cloned())?))
 }
