@@ -54,6 +54,8 @@ pub enum Definition {
     Query(Query),
     /// Any other expression.
     Expr(Box<Expr>),
+    /// The whole definition as written. In YQL the parser itself replaces each use of a name.
+    Expanded(String),
 }
 
 impl Reader<'_> {
@@ -78,7 +80,11 @@ impl Reader<'_> {
             options = self.with_options()?;
         }
         self.refuse("INSERT ... ", &["DEFAULT VALUES", "PARTITION"])?;
-        Ok(Insert { upserts, target, columns, options, source: self.query()? })
+        let mut insert = Insert { upserts, target, columns, options, source: self.query()? };
+        if self.is_yql() {
+            crate::yql::prepare_values(&mut insert);
+        }
+        Ok(insert)
     }
 
     /// `DO BEGIN ... END DO`, or a single `INSERT`.
@@ -124,6 +130,9 @@ impl Reader<'_> {
 
     /// A definition or a `PRAGMA` on its own.
     pub(crate) fn session_statement(&mut self) -> Result<BodyStatement> {
+        if self.is_yql() && self.at_variable() {
+            return self.define();
+        }
         let message = "a $name can be defined only in the body of a streaming query";
         Err(if self.at("PRAGMA") {
             Error::unsupported("PRAGMA", self.span())
@@ -137,6 +146,12 @@ impl Reader<'_> {
     }
 
     fn define(&mut self) -> Result<BodyStatement> {
+        if self.is_yql() {
+            let start = self.span();
+            let name = self.define_name()?;
+            let value = Definition::Expanded(self.text(self.span_from(start)));
+            return Ok(BodyStatement::Define { name, value });
+        }
         let name = self.parser.next_token().to_string();
         self.parser.expect_token(&Token::Eq)?;
         Ok(BodyStatement::Define { name, value: self.definition()? })

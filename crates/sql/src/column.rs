@@ -39,7 +39,8 @@ impl Reader<'_> {
             return Err(self.expected(&format!("a type for column {name}")));
         }
         self.refuse("a computed column with ", &["AS"])?;
-        let data_type = self.parser.parse_data_type()?;
+        let data_type =
+            if self.is_yql() { self.yql_type()?.sql() } else { self.parser.parse_data_type()? };
         let (mut nullable, mut default) = (None, None);
         loop {
             if nullable.is_none() && (self.at("NULL") || self.at("NOT NULL")) {

@@ -37,6 +37,13 @@ pub fn duration(expr: &Expr) -> Result<Duration> {
         .map_err(|fault| Error::new(format!("{expr} is not a valid duration: {fault}"), span(expr)))
 }
 
+/// The length of ISO 8601 text such as `PT0.5S` or `-P2D`.
+pub fn iso_nanoseconds(text: &str) -> Option<i64> {
+    let (sign, text) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
+    let total = iso(&text.starts_with('P').then(|| text.to_lowercase())?).ok()?;
+    Some(sign * i64::try_from(total).ok()?)
+}
+
 /// Whether `interval` holds ISO 8601 text, which DataFusion does not read.
 pub(crate) fn is_iso_interval(interval: &Interval) -> bool {
     interval.leading_field.is_none()

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use crate::Dialect;
+
 /// What a stretch of text is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum LexemeKind {
@@ -15,7 +17,7 @@ pub enum LexemeKind {
     Word,
     /// A run of digits.
     Number,
-    /// Text in single quotes or dollar quotes.
+    /// Text in single quotes or dollar quotes; in YQL, in either quote or `@@`.
     String,
     /// An identifier in double quotes or backticks.
     QuotedName,
@@ -34,6 +36,14 @@ pub struct Lexeme {
 
 /// Covers `text` with lexemes, in linear time. An unclosed quote runs to the end of the text.
 pub fn lexemes(text: &str) -> impl Iterator<Item = Lexeme> + Clone + '_ {
+    lexemes_in(Dialect::Standard, text)
+}
+
+pub(crate) fn lexemes_in(
+    dialect: Dialect,
+    text: &str,
+) -> impl Iterator<Item = Lexeme> + Clone + '_ {
+    let scan = if dialect == Dialect::Yql { scan_yql } else { scan };
     let mut start = 0;
     std::iter::from_fn(move || {
         let (kind, length) = scan(&text[start..])?;
@@ -61,6 +71,40 @@ fn scan(text: &str) -> Option<(LexemeKind, usize)> {
         }
         _ => (LexemeKind::Symbol, first.len_utf8()),
     })
+}
+
+fn scan_yql(text: &str) -> Option<(LexemeKind, usize)> {
+    let word = |text| run(text, |c| c.is_alphanumeric() || c == '_');
+    Some(match text.as_bytes() {
+        [b'/', b'*', ..] => match text[2..].find("*/") {
+            Some(at) => (LexemeKind::Comment, at + 4),
+            None => (LexemeKind::OpenComment, text.len()),
+        },
+        [b'\'' | b'"', ..] | [b'@', b'@', ..] => {
+            (LexemeKind::String, yql_quoted(text).unwrap_or(text.len()))
+        }
+        [b'`', ..] => (LexemeKind::QuotedName, yql_quoted(text).unwrap_or(text.len())),
+        [b'$' | b'_' | b'a'..=b'z' | b'A'..=b'Z', ..] => (LexemeKind::Word, 1 + word(&text[1..])),
+        _ => return scan(text),
+    })
+}
+
+/// The length of the YQL string or quoted name that starts `text`, if it is closed.
+pub(crate) fn yql_quoted(text: &str) -> Option<usize> {
+    let text = text.as_bytes();
+    let quote = text[0];
+    let mut at = if quote == b'@' { 2 } else { 1 };
+    loop {
+        at += match (quote, text.get(at..)?) {
+            (b'@', [b'@', b'@', b'@', b'@', ..]) => 4,
+            (b'@', [b'@', b'@', b'@', ..]) => return Some(at + 3),
+            (b'@', [b'@', b'@', ..]) => return Some(at + 2),
+            (b'@', _) => 1,
+            (b'`', [b'`', b'`', ..]) | (_, [b'\\', ..]) => 2,
+            (_, [byte, ..]) if *byte == quote => return Some(at + 1),
+            _ => 1,
+        };
+    }
 }
 
 fn run(text: &str, belongs: impl Fn(char) -> bool) -> usize {

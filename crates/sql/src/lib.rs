@@ -14,6 +14,7 @@ mod duration;
 mod error;
 mod grammar;
 mod lambda;
+mod language;
 mod lexeme;
 mod limits;
 mod name;
@@ -23,14 +24,16 @@ mod reader;
 mod split;
 mod statement;
 mod table;
+pub mod yql;
 
 pub use sqlparser;
 
 pub use body::{Body, BodyStatement, Definition, Insert};
 pub use change::{Change, Clause, Effect, Match};
 pub use column::Column;
-pub use duration::duration;
+pub use duration::{duration, iso_nanoseconds};
 pub use error::{Error, Result};
+pub use language::{Dialect, Language};
 pub use lexeme::{Lexeme, LexemeKind, lexemes};
 pub use limits::{MAX_NESTING, MAX_OPERATORS};
 pub use name::Name;
@@ -40,45 +43,22 @@ pub use split::{Split, split, split_first};
 pub use statement::{CopySource, ObjectKind, Statement};
 pub use table::TableDefinition;
 
-/// A way of writing SQL.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Dialect {
-    /// DataFusion's SQL, with Freshet's statements.
-    #[default]
-    Standard,
-}
-
-impl Dialect {
-    /// [`parse`] in this dialect.
-    pub fn parse(self, sql: &str) -> Result<Statement> {
-        parse(sql)
-    }
-
-    /// [`parse_body`] in this dialect.
-    pub fn parse_body(self, sql: &str) -> Result<Body> {
-        parse_body(sql)
-    }
-}
-
 /// Parses exactly one statement, with or without a final `;`.
 pub fn parse(sql: &str) -> Result<Statement> {
-    reader::read_all(sql, |reader| reader.statement())
+    Dialect::Standard.parse(sql)
 }
 
 /// Parses a query, such as a stored [`Query::text`].
 pub fn parse_query(sql: &str) -> Result<Query> {
-    reader::read_all(sql, |reader| reader.query())
+    Language::default().parse_query(sql)
 }
 
 /// Parses the statements of a streaming query, such as a stored [`Body::text`].
 pub fn parse_body(sql: &str) -> Result<Body> {
-    reader::read_all(sql, |reader| {
-        let statements = reader.body_statements()?;
-        Ok(Body { text: sql.to_owned(), statements })
-    })
+    Dialect::Standard.parse_body(sql)
 }
 
 /// Parses one expression.
 pub fn parse_expr(sql: &str) -> Result<sqlparser::ast::Expr> {
-    reader::read_all(sql, |reader| reader.expr())
+    reader::read_all(&Language::default(), sql, |reader| reader.expr())
 }

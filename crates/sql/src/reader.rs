@@ -7,6 +7,7 @@ use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer, Word
 use crate::dialect::Standard;
 use crate::error::{Error, Result};
 use crate::limits::{self, MAX_NESTING};
+use crate::{Dialect, Language, yql};
 
 /// Enough for any statement within the limits, in a debug build. Only what is used is touched.
 const DEEP_STACK_BYTES: usize = 256 << 20;
@@ -15,25 +16,35 @@ const DEEP_STACK_BYTES: usize = 256 << 20;
 pub(crate) struct Reader<'a> {
     pub(crate) parser: Parser<'a>,
     pub(crate) dialect: &'a Standard,
+    /// What reading YQL has to remember. There is none in the standard dialect.
+    pub(crate) yql: Option<yql::Scope>,
     text: &'a str,
     line_starts: Vec<usize>,
 }
 
 /// Applies `rule` to `text`, all of which it must consume, apart from final semicolons.
 pub(crate) fn read_all<T: Send>(
+    language: &Language,
     text: &str,
     rule: impl FnOnce(&mut Reader) -> Result<T> + Send,
 ) -> Result<T> {
-    let tokens = tokenize(text)?;
+    let is_yql = language.dialect == Dialect::Yql;
+    let mut tokens = if is_yql { yql::tokenize(text)? } else { tokenize(text)? };
+    let end = tokens.last().map_or(Location::new(1, 1), |token| token.span.end);
+    tokens.push(TokenWithSpan::new(Token::EOF, end.span_to(end)));
     let depth = limits::measure(&tokens)?;
     let read = move || {
         let dialect = Standard::for_text(text.len());
         let mut reader = Reader::new(text, &dialect, tokens);
+        if is_yql {
+            reader.recall(&language.definitions)?;
+        }
         rule(&mut reader)
             .and_then(|value| reader.finish().map(|()| value))
             .map_err(|error| reader.widen(error))
     };
-    if depth.is_shallow() {
+    // The tokens of YQL do not show how deep its names expand.
+    if depth.is_shallow() && !is_yql {
         return read();
     }
     std::thread::scope(|scope| {
@@ -45,8 +56,8 @@ pub(crate) fn read_all<T: Send>(
     })
 }
 
-/// The tokens of `text`, then an end marker with a position. `$name` becomes a word, so that it
-/// can stand for a table; normalising turns it back into a placeholder in expressions.
+/// The tokens of `text`. `$name` becomes a word, so that it can stand for a table; normalising
+/// turns it back into a placeholder in expressions.
 fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
     let dialect = Standard::for_text(text.len());
     let mut tokens = Tokenizer::new(&dialect, text).tokenize_with_location()?;
@@ -58,8 +69,6 @@ fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
             token.token = Token::make_word(name, None);
         }
     }
-    let end = tokens.last().map_or(Location::new(1, 1), |token| token.span.end);
-    tokens.push(TokenWithSpan::new(Token::EOF, end.span_to(end)));
     Ok(tokens)
 }
 
@@ -108,7 +117,7 @@ impl<'a> Reader<'a> {
     fn new(text: &'a str, dialect: &'a Standard, tokens: Vec<TokenWithSpan>) -> Self {
         let later_lines = text.match_indices('\n').map(|(at, _)| at + 1);
         let line_starts = std::iter::once(0).chain(later_lines).collect();
-        Self { parser: new_parser(dialect, tokens), dialect, text, line_starts }
+        Self { parser: new_parser(dialect, tokens), dialect, yql: None, text, line_starts }
     }
 
     /// The token that is `ahead` places after the next one.
@@ -174,8 +183,12 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// The text that `span` covers.
+    /// The text that `span` covers. For the expression that was just read it is standard SQL, as
+    /// a table's defaults and partitioning are stored without a dialect.
     pub(crate) fn text(&self, span: Span) -> String {
+        if let Some(translated) = self.yql.as_ref().and_then(|scope| scope.translation(span)) {
+            return translated;
+        }
         self.text.get(self.offset(span.start)..self.offset(span.end)).unwrap_or("").to_owned()
     }
 

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use crate::lexeme::{LexemeKind, lexemes};
+use crate::Dialect;
+use crate::lexeme::LexemeKind;
 
 /// The statements of a script, as byte ranges that start and end at a token.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -15,25 +16,32 @@ pub struct Split {
 
 /// Splits `script` at each `;` outside quotes, comments and `DO BEGIN ... END DO`, in linear time.
 pub fn split(script: &str) -> Split {
-    split_at_most(script, usize::MAX)
+    split_at_most(Dialect::Standard, script, usize::MAX)
 }
 
 /// Like [`split`], but reads no further than the first complete statement.
 pub fn split_first(script: &str) -> Split {
-    split_at_most(script, 1)
+    Dialect::Standard.split_first(script)
 }
 
-fn split_at_most(script: &str, limit: usize) -> Split {
+pub(crate) fn split_at_most(dialect: Dialect, script: &str, limit: usize) -> Split {
     let mut statements = Vec::new();
     let mut current: Option<Range<usize>> = None;
     let mut block = Block::default();
-    for lexeme in lexemes(script) {
+    // The body of a YQL lambda holds statements.
+    let mut braces = 0_usize;
+    for lexeme in dialect.lexemes(script) {
         if matches!(lexeme.kind, LexemeKind::Space | LexemeKind::Comment) {
             continue;
         }
         let text = &script[lexeme.range.clone()];
         block.advance(text);
-        if text == ";" && !block.is_open {
+        match text {
+            "{" if dialect == Dialect::Yql => braces += 1,
+            "}" => braces = braces.saturating_sub(1),
+            _ => {}
+        }
+        if text == ";" && !block.is_open && braces == 0 {
             statements.extend(current.take());
             if statements.len() == limit {
                 break;

@@ -74,6 +74,9 @@ impl Reader<'_> {
 
     /// Reads a query, which runs to the end of the statement.
     pub(crate) fn query(&mut self) -> Result<Query> {
+        if self.is_yql() {
+            return self.yql_query();
+        }
         let start = self.span();
         let Lifted { tokens, reads } = self.lift()?;
         let ast = self.parse_lifted(tokens, reads.len(), Parser::parse_query)?;
@@ -87,6 +90,9 @@ impl Reader<'_> {
 
     /// Stops also at an operator that binds no tighter than `precedence`.
     pub(crate) fn expr_above(&mut self, precedence: u8) -> Result<Expr> {
+        if self.is_yql() {
+            return self.lone_expr();
+        }
         let mut expr = self.parser.parse_subexpr(precedence)?;
         normalise(&mut expr, 0, &self.parser)?;
         Ok(expr)
@@ -95,6 +101,11 @@ impl Reader<'_> {
     /// Reads `(query)`.
     pub(crate) fn bracketed_query(&mut self) -> Result<Query> {
         self.parser.expect_token(&Token::LParen)?;
+        if self.is_yql() {
+            let query = self.yql_query()?;
+            self.parser.expect_token(&Token::RParen)?;
+            return Ok(query);
+        }
         let start = self.span();
         let Lifted { tokens, reads } = self.lift_until(Some(Token::RParen))?;
         let ast = self.parse_lifted(tokens, reads.len(), Parser::parse_query)?;
@@ -105,6 +116,9 @@ impl Reader<'_> {
 
     /// Reads a statement that holds queries, and the options of its reads.
     pub(crate) fn statement_with_reads(&mut self) -> Result<(ast::Statement, Vec<Options>)> {
+        if self.is_yql() {
+            return self.yql_change();
+        }
         let Lifted { tokens, reads } = self.lift()?;
         Ok((self.parse_lifted(tokens, reads.len(), Parser::parse_statement)?, reads))
     }
@@ -130,7 +144,7 @@ impl Reader<'_> {
     }
 
     /// Tells `(SELECT ...) + 1` from `(SELECT ...)` and `(SELECT ...) UNION ...`.
-    fn is_query_an_operand(&self) -> bool {
+    pub(crate) fn is_query_an_operand(&self) -> bool {
         use Keyword as K;
         let mut leading = (0..).take_while(|&ahead| *self.peek(ahead) == Token::LParen).count();
         let (mut depth, mut ahead) = (leading, leading);
@@ -165,7 +179,7 @@ impl Reader<'_> {
     }
 
     /// Applies `rule` to all of `tokens` but the last, which ended the statement.
-    fn parse_lifted<'p, T: ast::VisitMut>(
+    pub(crate) fn parse_lifted<'p, T: ast::VisitMut>(
         &'p self,
         tokens: Vec<TokenWithSpan>,
         reads: usize,
