@@ -1,20 +1,82 @@
-//! A session's dialect.
+//! A session's dialect, and the operations that YQL is translated into.
 
-use freshetdb_sql::{BodyStatement, Statement};
+mod advice;
+mod arithmetic;
+mod cast;
+mod containers;
+mod documents;
+mod json_path;
+mod kernel;
+mod operations;
+mod serialize;
+mod strings;
+mod time;
 
+use std::sync::Arc;
+
+use datafusion::prelude::{SessionConfig, SessionContext};
+use freshetdb_sql::{BodyStatement, Definition, Dialect, Language, Statement};
+
+pub(crate) use self::advice::advise;
+pub(crate) use self::operations::{TypedOperations, typed_udf};
 use crate::{Error, Result, Session, Span};
 
-/// Reads a statement in the session's dialect.
-pub(crate) fn parse(_session: &Session, sql: &str) -> Result<Statement> {
-    Ok(freshetdb_sql::Dialect::Standard.parse(sql)?)
+impl Session {
+    /// The dialect that `SET dialect` has chosen.
+    pub fn dialect(&self) -> Dialect {
+        self.language().dialect
+    }
+
+    fn language(&self) -> Arc<Language> {
+        language(self.context.state_ref().read().config())
+    }
 }
 
-/// The error of the statement `sql`, with any advice on dialects.
-pub(crate) fn advise(_session: &Session, _sql: &str, error: Error) -> Error {
-    error
+/// How a session with this configuration reads SQL.
+pub(crate) fn language(config: &SessionConfig) -> Arc<Language> {
+    config.get_extension().unwrap_or_default()
+}
+
+pub(crate) fn change_language(context: &SessionContext, change: impl FnOnce(&mut Language)) {
+    let state = context.state_ref();
+    let mut state = state.write();
+    let mut language = language(state.config());
+    change(Arc::make_mut(&mut language));
+    state.config_mut().set_extension(language);
+}
+
+/// Runs `SET dialect = name`.
+pub(crate) fn choose(context: &SessionContext, name: &str) -> Result<()> {
+    let dialect = match name.to_lowercase().as_str() {
+        "standard" => Dialect::Standard,
+        "yql" => Dialect::Yql,
+        _ => {
+            let message =
+                format!("dialect '{name}' is not supported; the dialects are 'standard' and 'yql'");
+            return Err(Error::sql(message, Span::empty()));
+        }
+    };
+    change_language(context, |language| language.dialect = dialect);
+    Ok(())
+}
+
+/// Reads a statement in the session's dialect.
+pub(crate) fn parse(session: &Session, sql: &str) -> Result<Statement> {
+    Ok(session.language().parse(sql)?)
 }
 
 /// Runs a definition or a `PRAGMA` that stands on its own, and returns its tag.
-pub(crate) fn define(_session: &Session, _statement: BodyStatement) -> Result<&'static str> {
-    Err(Error::sql("this can stand only in the body of a streaming query", Span::empty()))
+pub(crate) fn define(session: &Session, statement: BodyStatement) -> Result<&'static str> {
+    let BodyStatement::Define { value: Definition::Expanded(text), .. } = statement else {
+        return Err(Error::sql(
+            "this can stand only in the body of a streaming query",
+            Span::empty(),
+        ));
+    };
+    let mut language = Arc::unwrap_or_clone(session.language());
+    language.definitions.push(text);
+    // Each statement reads all the definitions again, so together they must be within its limits.
+    language.parse_query("SELECT 1")?;
+    change_language(&session.context, |own| *own = language);
+    Ok("DEFINE")
 }

@@ -17,6 +17,7 @@ use freshetdb_dataflow::logical::{
 
 use crate::Result;
 use crate::catalog::{CATALOG, SCHEMA};
+use crate::dialect::{TypedOperations, typed_udf};
 use crate::planner::{DateArithmetic, date_udf};
 
 /// What the embedding program registered.
@@ -76,9 +77,10 @@ impl Extensions {
             .with_analyzer_rules(analyzers)
             .with_optimizer_rules(optimizers);
         builder.expr_planners().get_or_insert_default().insert(0, Arc::new(DateArithmetic));
+        builder.expr_planners().get_or_insert_default().insert(0, Arc::new(TypedOperations));
         let mut state = builder.build();
         datafusion_functions_json::register_all(&mut state)?;
-        for function in [group_window_udf(), window_bound_udf(), date_udf()]
+        for function in [group_window_udf(), window_bound_udf(), date_udf(), typed_udf()]
             .iter()
             .chain(&self.scalar_functions)
         {

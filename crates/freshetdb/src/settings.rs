@@ -3,12 +3,13 @@
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, SetVariable, Statement};
 use datafusion::prelude::SessionContext;
+use freshetdb_sql::Language;
 use freshetdb_sql::sqlparser::ast;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::Engine;
 use crate::planner::ready;
-use crate::{Error, Result, Span};
+use crate::{Error, Result, Span, dialect};
 
 /// Settings that name resolution and memory accounting rely on.
 const FIXED: [&str; 4] = [
@@ -22,6 +23,9 @@ const FIXED: [&str; 4] = [
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Settings {
     dialect: Dialect,
+    /// The session's `$name = ...` statements.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    definitions: Vec<String>,
     /// The DataFusion settings that differ from a new session's.
     changed: Vec<(String, String)>,
 }
@@ -30,6 +34,7 @@ pub(crate) struct Settings {
 enum Dialect {
     #[default]
     Standard,
+    Yql,
 }
 
 impl Settings {
@@ -40,15 +45,25 @@ impl Settings {
             .into_iter()
             .zip(engine.state.config_options().entries());
         let changed = entries.filter(|(now, default)| now.value != default.value);
+        let language = dialect::language(state.config());
+        let (dialect, definitions) = match language.dialect {
+            freshetdb_sql::Dialect::Standard => (Dialect::Standard, Vec::new()),
+            freshetdb_sql::Dialect::Yql => (Dialect::Yql, language.definitions.clone()),
+        };
         Self {
-            dialect: Dialect::Standard,
+            dialect,
+            definitions,
             changed: changed.filter_map(|(now, _)| Some((now.key, now.value?))).collect(),
         }
     }
 
-    /// The dialect of the text that these settings are stored with.
-    pub(crate) fn dialect(&self) -> freshetdb_sql::Dialect {
-        freshetdb_sql::Dialect::Standard
+    /// How to read the text that these settings are stored with.
+    pub(crate) fn dialect(&self) -> Language {
+        let dialect = match self.dialect {
+            Dialect::Standard => freshetdb_sql::Dialect::Standard,
+            Dialect::Yql => freshetdb_sql::Dialect::Yql,
+        };
+        Language { dialect, definitions: self.definitions.clone() }
     }
 
     /// The state of a session with these settings.
@@ -59,6 +74,7 @@ impl Settings {
                 SetVariable { variable, value },
             ))))?;
         }
+        dialect::change_language(&context, |language| *language = self.dialect());
         Ok(context.state())
     }
 }
@@ -68,13 +84,10 @@ pub(crate) async fn change(context: &SessionContext, statement: Statement) -> Re
     let refuse = |message: String| Err(Error::sql(message, Span::empty()));
     let variable = match &statement {
         Statement::SetVariable(set) if set.variable == "dialect" => {
-            return match set.value.eq_ignore_ascii_case("standard") {
-                true => Ok(()),
-                false => refuse(format!(
-                    "dialect '{}' is not supported; the only dialect is 'standard'",
-                    set.value
-                )),
-            };
+            return dialect::choose(context, &set.value);
+        }
+        Statement::ResetVariable(reset) if reset.variable == "dialect" => {
+            return dialect::choose(context, "standard");
         }
         Statement::SetVariable(set) => &set.variable,
         Statement::ResetVariable(reset) => &reset.variable,

@@ -7,12 +7,12 @@ use freshetdb_dataflow::METADATA_COLUMNS;
 use freshetdb_sql::sqlparser::ast::{
     self, Ident, ObjectName, Spanned, TableAlias, TableFactor, Value, VisitMut,
 };
-use freshetdb_sql::{Name, Options, read_index};
+use freshetdb_sql::{Name, Options, Query, read_index, yql};
 
 use super::read::Shown;
 use super::relations::Relation;
 use super::walk::{Walker, walk, walk_exprs};
-use super::{Defined, Planner, ready};
+use super::{Defined, Planner, flatten, ready};
 use crate::catalog::{self, CATALOG, Object, SCHEMA};
 use crate::table::PARTITION_COLUMNS;
 use crate::{Error, Result, sys};
@@ -188,6 +188,9 @@ impl Binder<'_, '_> {
                 column.span(),
             ));
         }
+        if self.planner.is_yql() && matches!(factor, TableFactor::Derived { .. }) {
+            return self.bind_subquery(factor);
+        }
         let TableFactor::Table { name, alias, args, with_hints, .. } = factor else {
             return Ok(());
         };
@@ -208,6 +211,63 @@ impl Binder<'_, '_> {
         *name = ObjectName::from(vec![Relation::reference(self.relations.len())]);
         self.relations.push(Relation { plan, alias: alias.name.value.clone(), metadata });
         Ok(())
+    }
+
+    /// In YQL a subquery sees nothing outside it. Planned on its own, it keeps the spelling of its
+    /// columns, and they are known to the query around it.
+    fn bind_subquery(&mut self, factor: &mut TableFactor) -> Result<()> {
+        let TableFactor::Derived { subquery, alias: Some(alias), .. } = factor else {
+            return Ok(());
+        };
+        if let Some(table) = self.needless_any(subquery)? {
+            *factor = table;
+            return self.bind_table(factor);
+        }
+        let (plan, metadata) = match flatten::take(subquery) {
+            Some((mut table, how)) => {
+                self.bind_table(&mut table)?;
+                let input = self.relations.pop();
+                let input =
+                    input.ok_or_else(|| Error::sql("FLATTEN needs a table", table.span()))?;
+                (flatten::plan(self.planner.state, &input, &how)?, input.metadata)
+            }
+            None => {
+                let names: Vec<_> = alias.columns.drain(..).map(|new| new.name.value).collect();
+                let query = Query {
+                    ast: subquery.clone(),
+                    reads: self.reads.to_vec(),
+                    text: String::new(),
+                };
+                (self.planner.named_query(&query, &names)?, Vec::new())
+            }
+        };
+        let relation = Relation { plan, alias: alias.name.value.clone(), metadata };
+        *factor = yql::table(Relation::reference(self.relations.len()), alias.clone(), Vec::new());
+        self.relations.push(relation);
+        Ok(())
+    }
+
+    /// The table under `ANY`, if its primary key already gives each join key one row. A stream can
+    /// look rows up in a table, but not in its `DISTINCT ON`.
+    fn needless_any(&self, query: &ast::Query) -> Result<Option<TableFactor>> {
+        let Planner { engine, state, .. } = *self.planner;
+        if let Some(select) = query.body.as_select()
+            && let Some(ast::Distinct::On(keys)) = &select.distinct
+            && let [ast::TableWithJoins { relation, .. }] = &select.from[..]
+            && let TableFactor::Table { name, .. } = relation
+            && let Some(name) = name.0.first().and_then(|part| part.as_ident())
+            && let Some(Object::Table(table)) =
+                catalog::readable(engine, state, &Name::new(&name.value, name.span)?)?
+        {
+            let layout = engine.tables.layout(engine, &table)?;
+            let is_joined = |&column: &usize| {
+                let name = layout.columns.field(column).name();
+                keys.iter().any(|key| matches!(key, ast::Expr::Identifier(key) if key.value.eq_ignore_ascii_case(name)))
+            };
+            let is_unique = !layout.key.is_empty() && layout.key.iter().all(is_joined);
+            return Ok(is_unique.then(|| relation.clone()));
+        }
+        Ok(None)
     }
 }
 

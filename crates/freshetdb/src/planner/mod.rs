@@ -11,6 +11,7 @@ mod change;
 mod clauses;
 mod dates;
 mod digits;
+mod flatten;
 mod formulas;
 mod group_windows;
 mod insert;
@@ -18,6 +19,7 @@ mod ordering;
 mod physical;
 mod read;
 mod relations;
+mod row_access;
 mod source_exec;
 mod spelling;
 mod unwind_exec;
@@ -125,6 +127,10 @@ impl<'a> Planner<'a> {
         Self { widths: widths.clone(), is_pinned: true, ..self }
     }
 
+    fn is_yql(&self) -> bool {
+        crate::dialect::language(self.state.config()).dialect == freshetdb_sql::Dialect::Yql
+    }
+
     /// How many of the `columns` of a topic or table this text knows.
     fn width(&mut self, id: u64, columns: usize) -> usize {
         // A text that was stored without widths is older than any added column.
@@ -142,6 +148,9 @@ impl<'a> Planner<'a> {
         self.expand_definitions(&mut ast)?;
         clauses::check_calls(&mut ast, self.state)?;
         let mut relations = self.bind(&mut ast, &query.reads)?;
+        if self.is_yql() {
+            row_access::resolve(&mut ast, &relations)?;
+        }
         let spellings = spelling::respell(&mut ast, &mut relations)?;
         wildcards::hide_metadata(&mut ast, &relations)?;
         digits::keep(&mut ast)?;
@@ -228,7 +237,8 @@ impl<'a> Planner<'a> {
             inputs: std::mem::take(&mut self.inputs),
             ..Planner::finite(self.engine, &state).pinned(&view.widths)
         };
-        let plan = inner.named_query(&freshetdb_sql::parse_query(&view.text)?, &view.columns);
+        let plan =
+            inner.named_query(&view.settings.dialect().parse_query(&view.text)?, &view.columns);
         self.inputs = inner.inputs;
         self.uses.extend(inner.uses);
         plan
@@ -247,6 +257,7 @@ impl<'a> Planner<'a> {
                             self.expand_definitions(&mut expr)?;
                             Defined::Expr(expr)
                         }
+                        Definition::Expanded(_) => continue,
                     };
                     self.definitions.insert(name.to_lowercase(), defined);
                 }

@@ -1,0 +1,103 @@
+//! Resolves the YQL that depends on the columns of its `FROM`: `TableRow()`, and whether `a.b` is a
+//! table's column or a column's field.
+
+use freshetdb_sql::sqlparser::ast::{self, Expr, Ident, JoinOperator, SelectItem};
+use freshetdb_sql::yql::{TABLE_ROW, arguments_of, text, typed};
+
+use super::relations::Relation;
+use super::walk::{Walker, walk};
+use crate::Result;
+
+pub(super) fn resolve(query: &mut ast::Query, relations: &[Relation]) -> Result<()> {
+    walk(query, &mut Resolver { relations, scopes: Vec::new() })
+}
+
+/// Resolves an expression over one table.
+pub(super) fn resolve_expr(expr: &mut Expr, table: &Relation) -> Result<()> {
+    walk(expr, &mut Resolver { relations: &[], scopes: vec![vec![table]] })
+}
+
+struct Resolver<'a> {
+    relations: &'a [Relation],
+    /// For each enclosing query, the tables whose columns its latest `SELECT` can give.
+    scopes: Vec<Vec<&'a Relation>>,
+}
+
+fn columns(table: &Relation) -> impl Iterator<Item = &String> {
+    table.plan.schema().fields().iter().map(|field| field.name())
+}
+
+impl Resolver<'_> {
+    fn tables(&self) -> &[&Relation] {
+        self.scopes.last().map_or(&[], Vec::as_slice)
+    }
+
+    /// The column and the field, if `expr` is the field of a column.
+    fn field_access<'e>(&self, expr: &'e Expr) -> Option<(&'e Ident, &'e Ident)> {
+        let Expr::CompoundIdentifier(parts) = expr else { return None };
+        let [first, second] = &parts[..] else { return None };
+        let is = |name: &str, written: &Ident| name.to_lowercase() == written.value.to_lowercase();
+        let has = |table, column| columns(table).any(|name| is(name, column));
+        let is_column =
+            self.tables().iter().any(|table| is(&table.alias, first) && has(table, second));
+        (!is_column && self.tables().iter().any(|table| has(table, first)))
+            .then_some((first, second))
+    }
+
+    fn table_row(&self) -> Expr {
+        let fields = self.tables().iter().flat_map(|table| {
+            let shown = columns(table).filter(|name| !table.metadata.contains(&name.as_str()));
+            shown.flat_map(|name| {
+                let path = [&table.alias, name].map(|part| Ident::with_quote('`', part));
+                [text(name), Expr::CompoundIdentifier(path.into())]
+            })
+        });
+        typed("AsStruct", fields)
+    }
+}
+
+impl Walker for Resolver<'_> {
+    fn enter_query(&mut self, _query: &mut ast::Query) -> Result<()> {
+        self.scopes.push(Vec::new());
+        Ok(())
+    }
+
+    fn leave_query(&mut self, _query: &mut ast::Query) {
+        self.scopes.pop();
+    }
+
+    fn enter_select(&mut self, select: &mut ast::Select) -> Result<()> {
+        let relation = |factor| self.relations.get(Relation::index(factor)?);
+        let mut tables = Vec::new();
+        for table in &select.from {
+            tables.extend(relation(&table.relation));
+            for join in &table.joins {
+                match join.join_operator {
+                    JoinOperator::LeftSemi(_) | JoinOperator::LeftAnti(_) => continue,
+                    JoinOperator::RightSemi(_) | JoinOperator::RightAnti(_) => tables.clear(),
+                    _ => {}
+                }
+                tables.extend(relation(&join.relation));
+            }
+        }
+        self.scopes.pop();
+        self.scopes.push(tables);
+        for item in &mut select.projection {
+            if let SelectItem::UnnamedExpr(expr) = item
+                && let Some((_, field)) = self.field_access(expr)
+            {
+                *item = SelectItem::ExprWithAlias { alias: field.clone(), expr: expr.clone() };
+            }
+        }
+        Ok(())
+    }
+
+    fn leave_expr(&mut self, expr: &mut Expr) -> Result<()> {
+        if let Some((column, field)) = self.field_access(expr) {
+            *expr = typed(".", [Expr::Identifier(column.clone()), text(&field.value)]);
+        } else if arguments_of(expr, TABLE_ROW).is_some() {
+            *expr = self.table_row();
+        }
+        Ok(())
+    }
+}
