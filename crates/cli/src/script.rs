@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use freshetdb_sql::sqlparser::tokenizer::Location;
-use freshetdb_sql::{LexemeKind, lexemes, split_first};
+use freshetdb_sql::{Dialect, LexemeKind};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::args::Source;
@@ -24,6 +24,7 @@ pub struct Entry {
 /// Text that has arrived and not yet been taken.
 pub struct Script {
     origin: Option<Arc<str>>,
+    dialect: Dialect,
     text: String,
     taken: usize,
     /// The position of `text[taken..]` in the whole input.
@@ -35,12 +36,19 @@ pub struct Script {
 impl Script {
     pub fn new(origin: Option<&str>, text: String) -> Self {
         let (origin, position) = (origin.map(Arc::from), Location::new(1, 1));
-        Self { origin, text, taken: 0, position, awaits_semicolon: false }
+        Self {
+            origin,
+            dialect: Dialect::default(),
+            text,
+            taken: 0,
+            position,
+            awaits_semicolon: false,
+        }
     }
 
     /// Whether `text` stops inside a statement.
-    pub fn is_unfinished(text: &str) -> bool {
-        let mut script = Self::new(None, format!("{text}\n"));
+    pub fn is_unfinished(text: &str, dialect: Dialect) -> bool {
+        let mut script = Self { dialect, ..Self::new(None, format!("{text}\n")) };
         while script.take(false).is_some() {}
         script.take(true).is_some()
     }
@@ -57,7 +65,7 @@ impl Script {
             return None;
         }
         let text = &self.text[self.taken..];
-        let first = lexemes(text).find(|lexeme| {
+        let first = self.dialect.lexemes(text).find(|lexeme| {
             !matches!(lexeme.kind, LexemeKind::Space | LexemeKind::Comment)
                 && !matches!(&text[lexeme.range.clone()], ";" | "\u{feff}")
         });
@@ -66,7 +74,7 @@ impl Script {
         let length = if text.starts_with('\\') {
             text.find('\n').or(is_at_end.then_some(text.len()))?
         } else {
-            let mut split = split_first(text);
+            let mut split = self.dialect.split_first(text);
             let whole = split.statements.pop().or(split.rest.filter(|_| is_at_end));
             // A lone `-` or an open `/*` may yet turn out to be a comment before a command.
             self.awaits_semicolon = whole.is_none() && text.starts_with(char::is_alphabetic);
@@ -118,6 +126,11 @@ impl Input {
             }
         };
         Ok(Self { script: Script::new(Some(&name), text), reader, undecoded: Vec::new() })
+    }
+
+    /// Sets the dialect of what has not been taken yet, which decides where its strings end.
+    pub fn set_dialect(&mut self, dialect: Dialect) {
+        self.script.dialect = dialect;
     }
 
     /// The next entry, as soon as its last byte has arrived.

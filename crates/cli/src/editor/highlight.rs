@@ -2,20 +2,23 @@
 
 use std::borrow::Cow;
 
-use freshetdb_sql::{LexemeKind, lexemes};
+use freshetdb_sql::{Dialect, LexemeKind};
 use rustyline::highlight::{CmdKind, Highlighter};
 
 use super::keywords::is_keyword;
 use crate::text::styled;
 
-pub struct Colors;
+#[derive(Default)]
+pub struct Colors {
+    pub dialect: Dialect,
+}
 
 impl Highlighter for Colors {
     fn highlight<'l>(&self, line: &'l str, _: usize) -> Cow<'l, str> {
         if line.starts_with('\\') {
             return line.into();
         }
-        let pieces = lexemes(line).map(|lexeme| {
+        let pieces = self.dialect.lexemes(line).map(|lexeme| {
             let text = &line[lexeme.range];
             let style = match lexeme.kind {
                 LexemeKind::Word if is_keyword(text) => "1;34",

@@ -38,7 +38,7 @@ struct SqlHelper {
 impl Validator for SqlHelper {
     fn validate(&self, context: &mut ValidationContext) -> rustyline::Result<ValidationResult> {
         let input = context.input();
-        Ok(if command_for(input).is_none() && Script::is_unfinished(input) {
+        Ok(if command_for(input).is_none() && Script::is_unfinished(input, self.colors.dialect) {
             ValidationResult::Incomplete
         } else {
             ValidationResult::Valid(None)
@@ -74,6 +74,9 @@ pub async fn interact(shell: &mut Shell, data: &Path) -> Result<(), Stop> {
         {
             helper.names = Names::load(&shell.session).await;
         }
+        if let Some(helper) = editor.helper_mut() {
+            helper.colors.dialect = shell.session.dialect();
+        }
         let line;
         (editor, line) = read_line(shell, editor).await?;
         let line = match line {
@@ -89,8 +92,9 @@ pub async fn interact(shell: &mut Shell, data: &Path) -> Result<(), Stop> {
             shell.console.remark(&format!("Cannot keep history in {}: {error}", path.display()));
             history = None;
         }
-        let line = command_for(&line).map_or(line, str::to_owned);
-        match shell.run(Input::typed(line), 0).await {
+        let mut input = Input::typed(command_for(&line).map_or(line, str::to_owned));
+        input.set_dialect(shell.session.dialect());
+        match shell.run(input, 0).await {
             Ok(()) => {}
             Err(Stop::Failed(failure)) => shell.console.failure(&failure),
             // Overwrites the terminal's echo of `^C`.
@@ -109,7 +113,7 @@ fn new_editor() -> rustyline::Result<Editor> {
         .history_ignore_space(true)
         .max_history_size(HISTORY_ENTRIES)?;
     let mut editor = Editor::with_config(config.build())?;
-    editor.set_helper(Some(SqlHelper { names: Names::default(), colors: Colors }));
+    editor.set_helper(Some(SqlHelper { names: Names::default(), colors: Colors::default() }));
     Ok(editor)
 }
 
