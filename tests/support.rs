@@ -52,6 +52,17 @@ impl TestDb {
         self.database.take().unwrap().close().await.unwrap();
     }
 
+    pub fn database(&self) -> &Database {
+        self.database.as_ref().unwrap()
+    }
+
+    /// Runs statements that must work.
+    pub async fn run_all(&self, statements: &[&str]) {
+        for sql in statements {
+            self.run(sql).await;
+        }
+    }
+
     pub fn is_closed(&self) -> bool {
         self.database.is_none()
     }
@@ -70,7 +81,7 @@ impl TestDb {
     }
 
     pub async fn try_rows(&self, sql: &str) -> Result<Vec<Vec<String>>> {
-        patiently(async { Ok(cells(&self.session.sql(sql).await?.collect().await?)) }).await
+        rows_of(&self.session, sql).await
     }
 
     /// Runs a statement that must work, and returns its rows with their cells joined by spaces.
@@ -93,6 +104,10 @@ impl TestDb {
     pub fn notices(&self) -> Vec<String> {
         std::mem::take(&mut self.notices.0.lock())
     }
+}
+
+pub async fn rows_of(session: &Session, sql: &str) -> Result<Vec<Vec<String>>> {
+    patiently(async { Ok(cells(&session.sql(sql).await?.collect().await?)) }).await
 }
 
 /// Fails the test if `future` hangs.

@@ -12,7 +12,7 @@ use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
 use crate::support::TestDb;
 
 const CHANGING_VERBS: &str =
-    "ALTER COMMIT CREATE DELETE DROP FINALIZE FLUSH INSERT MERGE SET TRUNCATE UPDATE UPSERT";
+    "ALTER COMMIT CREATE DELETE DROP FINALIZE FLUSH GRANT INSERT MERGE REVOKE SET TRUNCATE UPDATE UPSERT";
 
 struct Connection {
     db: TestDb,

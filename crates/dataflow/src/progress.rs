@@ -17,7 +17,7 @@ pub struct Counters {
     pub input_rows: u64,
     /// Rows written, over all outputs.
     pub output_rows: u64,
-    /// Messages that came too late for a window.
+    /// Rows that came too late for a window.
     pub late_rows: u64,
     /// Messages and result rows that were quarantined.
     pub rejected_rows: u64,

@@ -227,7 +227,7 @@ impl Planner<'_> {
         let projection = (!is_changed).then(|| declared.chain(hidden).collect());
         let name = TableReference::bare(layout.name.as_str());
         let source =
-            provider_as_source(Arc::new(StoredTable::new(self.engine, Arc::clone(&layout), false)));
+            provider_as_source(Arc::new(StoredTable::new(self.engine, Arc::clone(&layout))));
         let mut plan = LogicalPlanBuilder::scan(name, source, projection)?;
         if is_changed {
             let columns = plan.schema().columns();

@@ -36,7 +36,7 @@ pub(crate) struct StoredTable {
 }
 
 impl StoredTable {
-    pub(crate) fn new(engine: &Arc<Engine>, layout: Arc<Layout>, _declared_only: bool) -> Self {
+    pub(crate) fn new(engine: &Arc<Engine>, layout: Arc<Layout>) -> Self {
         let fields = layout.stored.fields().iter().zip(layout.columns.fields());
         let fields = fields
             .map(|(stored, declared)| Field::clone(stored).with_nullable(declared.is_nullable()));

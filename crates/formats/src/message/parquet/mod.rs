@@ -9,10 +9,8 @@ use std::sync::Arc;
 use arrow::array::{Array, BinaryArray, RecordBatch};
 use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
+use bytes::Bytes;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
-use parquet::basic::Encoding;
-use parquet::column::page::Page;
-use parquet::file::reader::ChunkReader;
 
 use self::limits::{Allowance, check_footer};
 use self::views::{as_view, without_views};
@@ -66,7 +64,7 @@ impl ParquetMessages {
 
     fn read(&self, message: &[u8]) -> Result<Vec<RecordBatch>, String> {
         check_footer(message)?;
-        let file = in_memory(message);
+        let file = Bytes::copy_from_slice(message);
         let metadata = guarded(|| {
             with_leaf_types(&ArrowReaderMetadata::load(&file, ArrowReaderOptions::new())?, as_view)
         })?;
@@ -97,12 +95,4 @@ impl ParquetMessages {
         }
         Ok(read)
     }
-}
-
-/// The library reads from memory through a type that it does not export, but that a page holds.
-fn in_memory(message: &[u8]) -> impl ChunkReader + Clone + 'static {
-    let buf = message.to_vec().into();
-    let page =
-        Page::DictionaryPage { buf, num_values: 0, encoding: Encoding::PLAIN, is_sorted: false };
-    page.buffer().clone()
 }

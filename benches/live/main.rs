@@ -1,4 +1,7 @@
-//! Measures what criterion cannot: latency under a steady load, and the cost of doing nothing.
+//! Measures what criterion cannot: latency under a steady load, the cost of doing nothing, and how
+//! resource pools share the CPU. The argument `pools` runs only the last.
+
+mod pools;
 
 use std::io::Write;
 use std::sync::Arc;
@@ -6,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use freshetdb::datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
 use freshetdb::datafusion::arrow::datatypes::Int64Type;
-use freshetdb::{Database, ReadFrom, Result};
+use freshetdb::{Database, ReadFrom, Result, Session};
 use futures::TryStreamExt;
 use rustix::time::{ClockId, clock_gettime};
 
@@ -40,10 +43,7 @@ fn bare_sync() -> std::io::Result<()> {
 
 /// Appends on a fixed schedule, without waiting for earlier appends, and times each one's way
 /// through a filtering query to a subscriber.
-async fn latency(rows_per_second: u32) -> Result<()> {
-    let directory = tempfile::tempdir().expect("a temporary directory");
-    let database = Database::open(directory.path()).await?;
-    let session = database.session();
+async fn latency(session: &Session, rows_per_second: u32) -> Result<()> {
     session.sql("CREATE TOPIC input (append BIGINT, n BIGINT)").await?;
     session.sql("CREATE TOPIC output (append BIGINT)").await?;
     session
@@ -96,12 +96,21 @@ async fn latency(rows_per_second: u32) -> Result<()> {
         from_acknowledgement,
     );
     report(&format!("{rows_per_second} rows/s, append call to subscriber"), from_call);
-    database.close().await
+    Ok(())
+}
+
+async fn temporary_database() -> Result<(tempfile::TempDir, Database)> {
+    let directory = tempfile::tempdir().expect("a temporary directory");
+    let database = Database::open(directory.path()).await?;
+    Ok((directory, database))
+}
+
+fn process_cpu() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default()
 }
 
 async fn idle() -> Result<()> {
-    let directory = tempfile::tempdir().expect("a temporary directory");
-    let database = Database::open(directory.path()).await?;
+    let (_directory, database) = temporary_database().await?;
     let session = database.session();
     session.sql("CREATE TOPIC input (at TIMESTAMP, n BIGINT, WATERMARK FOR at AS at)").await?;
     for query in 0..100 {
@@ -113,12 +122,11 @@ async fn idle() -> Result<()> {
     session.sql("INSERT INTO input VALUES (now(), 100)").await?;
     // Long enough for each query's one checkpoint.
     tokio::time::sleep(Duration::from_secs(3)).await;
-    let cpu = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
-    let before = cpu();
+    let before = process_cpu();
     tokio::time::sleep(Duration::from_secs(SECONDS.into())).await;
     println!(
         "100 idle queries: {:.3}% of a core",
-        100.0 * (cpu() - before).as_secs_f64() / f64::from(SECONDS)
+        100.0 * (process_cpu() - before).as_secs_f64() / f64::from(SECONDS)
     );
     database.close().await
 }
@@ -126,7 +134,13 @@ async fn idle() -> Result<()> {
 #[tokio::main]
 async fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
     bare_sync()?;
-    latency(10_000).await?;
-    latency(100_000).await?;
-    Ok(idle().await?)
+    if !std::env::args().any(|argument| argument == "pools") {
+        for rows_per_second in [10_000, 100_000] {
+            let (_directory, database) = temporary_database().await?;
+            latency(&database.session(), rows_per_second).await?;
+            database.close().await?;
+        }
+        idle().await?;
+    }
+    Ok(pools::run().await?)
 }
