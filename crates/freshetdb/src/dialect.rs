@@ -15,9 +15,10 @@ mod time;
 use std::sync::Arc;
 
 use datafusion::prelude::{SessionConfig, SessionContext};
-use freshetdb_sql::{BodyStatement, Definition, Dialect, Language, Statement};
+use freshetdb_sql::{BodyStatement, Definition, Dialect, Language, Statement, yql};
 
 pub(crate) use self::advice::advise;
+pub(crate) use self::documents::DOCUMENT;
 pub(crate) use self::operations::{TypedOperations, typed_udf};
 use crate::{Error, Result, Session, Span};
 
@@ -67,14 +68,18 @@ pub(crate) fn parse(session: &Session, sql: &str) -> Result<Statement> {
 
 /// Runs a definition or a `PRAGMA` that stands on its own, and returns its tag.
 pub(crate) fn define(session: &Session, statement: BodyStatement) -> Result<&'static str> {
-    let BodyStatement::Define { value: Definition::Expanded(text), .. } = statement else {
+    let text = match &statement {
+        BodyStatement::Define { value: Definition::Expr(written), .. } => yql::text_of(written),
+        _ => None,
+    };
+    let Some(text) = text else {
         return Err(Error::sql(
             "this can stand only in the body of a streaming query",
             Span::empty(),
         ));
     };
     let mut language = Arc::unwrap_or_clone(session.language());
-    language.definitions.push(text);
+    language.definitions.push(text.to_owned());
     // Each statement reads all the definitions again, so together they must be within its limits.
     language.parse_query("SELECT 1")?;
     change_language(&session.context, |own| *own = language);

@@ -5,7 +5,7 @@ use sqlparser::tokenizer::Token;
 
 use crate::error::{Error, Result};
 use crate::reader::{Reader, bare_word, is_variable};
-use crate::{Name, Options, Query, Setting};
+use crate::{Name, Options, Query, Setting, yql};
 
 /// `{INSERT | UPSERT} INTO target [(columns)] [WITH (...)] source`
 #[derive(Debug, Clone)]
@@ -47,15 +47,14 @@ pub enum BodyStatement {
     Insert(Insert),
 }
 
-/// The value of a `$name`.
+/// The value of a `$name`. In YQL the parser itself replaces each use of a name, and this is only
+/// a string that holds the whole definition as written.
 #[derive(Debug, Clone)]
 pub enum Definition {
     /// A query, in parentheses or not.
     Query(Query),
     /// Any other expression.
     Expr(Box<Expr>),
-    /// The whole definition as written. In YQL the parser itself replaces each use of a name.
-    Expanded(String),
 }
 
 impl Reader<'_> {
@@ -82,7 +81,7 @@ impl Reader<'_> {
         self.refuse("INSERT ... ", &["DEFAULT VALUES", "PARTITION"])?;
         let mut insert = Insert { upserts, target, columns, options, source: self.query()? };
         if self.is_yql() {
-            crate::yql::prepare_values(&mut insert);
+            yql::prepare_values(&mut insert);
         }
         Ok(insert)
     }
@@ -149,7 +148,7 @@ impl Reader<'_> {
         if self.is_yql() {
             let start = self.span();
             let name = self.define_name()?;
-            let value = Definition::Expanded(self.text(self.span_from(start)));
+            let value = Definition::Expr(Box::new(yql::text(self.text(self.span_from(start)))));
             return Ok(BodyStatement::Define { name, value });
         }
         let name = self.parser.next_token().to_string();

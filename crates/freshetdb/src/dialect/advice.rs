@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use freshetdb_sql::{BodyStatement, Column, Dialect, Language, Query, Statement, TableDefinition};
+use freshetdb_sql::sqlparser::ast::SetExpr;
+use freshetdb_sql::{
+    BodyStatement, Column, Definition, Dialect, Language, Query, Statement, TableDefinition,
+};
 
 use crate::planner::Planner;
 use crate::{Error, Result, Session, Span, topic};
@@ -23,7 +26,7 @@ pub(crate) fn advise(session: &Session, sql: &str, error: Error) -> Error {
 /// Parses `sql` and plans its queries and types, without running anything.
 fn check(session: &Session, sql: &str, dialect: Dialect) -> Result<()> {
     let statement = dialect.parse(sql)?;
-    let (queries, columns) = parts(&statement);
+    let (queries, columns) = parts(&statement, dialect);
     let mut state = session.state();
     state.config_mut().set_extension(Arc::new(Language::from(dialect)));
     for query in queries {
@@ -32,7 +35,7 @@ fn check(session: &Session, sql: &str, dialect: Dialect) -> Result<()> {
     topic::schema_of(&state, columns, &[]).map(drop)
 }
 
-fn parts(statement: &Statement) -> (Vec<&Query>, &[Column]) {
+fn parts(statement: &Statement, dialect: Dialect) -> (Vec<&Query>, &[Column]) {
     let queries = match statement {
         Statement::CreateTopic { columns, .. } => return (Vec::new(), columns),
         Statement::CreateTable {
@@ -53,20 +56,21 @@ fn parts(statement: &Statement) -> (Vec<&Query>, &[Column]) {
         Statement::Insert(insert) => vec![&insert.source],
         Statement::CreateStreamingQuery { body, .. }
         | Statement::AlterStreamingQuery { body: Some(body), .. } => {
-            // What follows a standard definition cannot be planned without it.
-            let sources = body.statements.iter().map_while(|statement| match statement {
-                BodyStatement::Insert(insert) => Some(Some(&insert.source)),
-                BodyStatement::Define { value: freshetdb_sql::Definition::Expanded(_), .. }
-                | BodyStatement::Pragma(_) => Some(None),
-                BodyStatement::Define { .. } => None,
-            });
-            let first_definition = body.statements.iter().find_map(|statement| match statement {
-                BodyStatement::Define {
-                    value: freshetdb_sql::Definition::Query(query), ..
-                } => Some(query),
-                _ => None,
-            });
-            sources.flatten().chain(first_definition).collect()
+            let mut queries = Vec::new();
+            for statement in &body.statements {
+                match statement {
+                    BodyStatement::Insert(insert) => queries.push(&insert.source),
+                    // What follows a standard definition cannot be planned without it.
+                    BodyStatement::Define { value, .. } if dialect == Dialect::Standard => {
+                        if let Definition::Query(query) = value {
+                            queries.push(query);
+                        }
+                        break;
+                    }
+                    _ => {}
+                }
+            }
+            queries
         }
         _ => Vec::new(),
     };
@@ -74,5 +78,5 @@ fn parts(statement: &Statement) -> (Vec<&Query>, &[Column]) {
 }
 
 fn is_values(query: &Query) -> bool {
-    matches!(*query.ast.body, freshetdb_sql::sqlparser::ast::SetExpr::Values(_))
+    matches!(*query.ast.body, SetExpr::Values(_))
 }

@@ -1,8 +1,13 @@
 //! YQL's arithmetic, and the common type of several values.
 
+use std::sync::Arc;
+
+use datafusion::arrow::array::{BooleanArray, Datum};
+use datafusion::arrow::compute::{self, kernels::zip::zip};
 use datafusion::arrow::datatypes::DataType::{
     self, Float32, Float64, Int8, Int16, Int32, Int64, UInt8, UInt16, UInt32, UInt64,
 };
+use datafusion::arrow::error::ArrowError;
 use datafusion::common::{ScalarValue, plan_err};
 use datafusion::error::Result;
 use datafusion::functions::expr_fn::nullif;
@@ -10,6 +15,7 @@ use datafusion::logical_expr::type_coercion::binary::type_union_resolution;
 use datafusion::logical_expr::{Expr, Operator, binary_expr, cast, lit};
 use freshetdb_formats::sql_name;
 
+use super::kernel::kernel;
 use super::operations::Value;
 use super::time::{self, INTERVAL, TIMESTAMP, is_instant, is_interval};
 
@@ -65,13 +71,27 @@ pub(super) fn negate(value: &Value) -> Result<Expr> {
     value.checked(has_sign, "a number or an interval", signed).map(|value| -value)
 }
 
+/// The value that `beats` the others. Unlike DataFusion's, it is NULL if any of them is.
+pub(super) fn extreme(
+    name: &str,
+    values: &[Value],
+    beats: fn(&dyn Datum, &dyn Datum) -> Result<BooleanArray, ArrowError>,
+) -> Result<Expr> {
+    Ok(kernel(name, common_type(values)?, unify(values)?, move |arrays| {
+        arrays[1..].iter().try_fold(Arc::clone(&arrays[0]), |best, next| {
+            let wins = beats(next, &best)?;
+            Ok(compute::nullif(&zip(&wins, next, &best)?, &compute::is_null(&wins)?)?)
+        })
+    }))
+}
+
 /// The values in one type.
 pub(super) fn unify(values: &[Value]) -> Result<Vec<Expr>> {
     let common = common_type(values)?;
     Ok(values.iter().map(|value| value.to(&common)).collect())
 }
 
-pub(super) fn common_type(values: &[Value]) -> Result<DataType> {
+fn common_type(values: &[Value]) -> Result<DataType> {
     let known: Vec<_> = values.iter().filter(|value| !value.of.is_null()).collect();
     let Some(first) = known.first() else { return Ok(DataType::Null) };
     if known.iter().all(|value| value.of == first.of) {

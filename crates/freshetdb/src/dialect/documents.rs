@@ -18,8 +18,8 @@ use super::kernel::{arguments_of, done, kernel};
 use super::operations::Value;
 use super::serialize::{compact, to_json};
 
-/// No column has this type, so a document can be told from a string that has to be quoted.
-pub(super) const DOCUMENT: DataType = DataType::LargeUtf8;
+/// No column is declared with this type, so a document can be told from a string that has to be quoted.
+pub(crate) const DOCUMENT: DataType = DataType::LargeUtf8;
 
 const FROM: &str = "Yson::From";
 const PARSE: &str = "Yson::ParseJson";

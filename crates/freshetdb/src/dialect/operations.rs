@@ -1,14 +1,15 @@
 //! Plans the operations that the YQL parser leaves until the types of their arguments are known.
 
 use datafusion::arrow::array::{Array, AsArray};
+use datafusion::arrow::compute::{self, kernels::cmp};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, ScalarValue, exec_err, plan_err};
 use datafusion::error::Result;
-use datafusion::functions::expr_fn::{abs, coalesce, greatest, least};
+use datafusion::functions::expr_fn::{abs, coalesce};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{
     Case, ColumnarValue, Expr, ExprSchemable, Operator, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, Volatility, cast, lit,
+    ScalarUDFImpl, Signature, Volatility, cast,
 };
 use freshetdb_formats::sql_name;
 use freshetdb_sql::yql::TYPED;
@@ -101,8 +102,8 @@ fn plan(name: &str, arguments: &[Value]) -> Result<Expr> {
         ("-", [value]) => arithmetic::negate(value),
         ("ABS", [value]) => value.checked(value.of.is_numeric(), "a number", &value.of).map(abs),
         ("COALESCE", [_, ..]) => arithmetic::unify(arguments).map(coalesce),
-        ("MAX_OF", [_, ..]) => extreme(arguments, greatest),
-        ("MIN_OF", [_, ..]) => extreme(arguments, least),
+        ("MAX_OF", [_, ..]) => arithmetic::extreme(name, arguments, cmp::gt),
+        ("MIN_OF", [_, ..]) => arithmetic::extreme(name, arguments, cmp::lt),
         ("CASE", [branches @ .., otherwise]) => case(branches, otherwise),
         ("Unwrap", [value, message @ ..]) => unwrap(value, message.first()),
 
@@ -141,13 +142,6 @@ fn plan(name: &str, arguments: &[Value]) -> Result<Expr> {
     }
 }
 
-/// YQL's extremes are NULL if any value is, where DataFusion's pass over NULLs.
-fn extreme(values: &[Value], pick: fn(Vec<Expr>) -> Expr) -> Result<Expr> {
-    let values = arithmetic::unify(values)?;
-    let are_known = values.iter().cloned().map(Expr::is_not_null).fold(lit(true), Expr::and);
-    Ok(Expr::Case(Case::new(None, vec![(Box::new(are_known), Box::new(pick(values)))], None)))
-}
-
 /// `branches` has each condition and then its result.
 fn case(branches: &[Value], otherwise: &Value) -> Result<Expr> {
     let results: Vec<_> = branches.iter().skip(1).step_by(2).chain([otherwise]).cloned().collect();
@@ -169,7 +163,7 @@ fn unwrap(value: &Value, message: Option<&Value>) -> Result<Expr> {
     Ok(kernel("Unwrap", of.clone(), arguments, move |arrays| {
         let nulls = arrays[0].logical_nulls().filter(|nulls| nulls.null_count() > 0);
         let Some(row) = nulls.and_then(|nulls| nulls.iter().position(|is_valid| !is_valid)) else {
-            return Ok(datafusion::arrow::compute::cast(&arrays[0], &of)?);
+            return Ok(compute::cast(&arrays[0], &of)?);
         };
         match arrays.get(1).filter(|message| message.is_valid(row)) {
             Some(text) => exec_err!("Unwrap met a NULL: {}", text.as_string::<i32>().value(row)),

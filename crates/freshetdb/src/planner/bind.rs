@@ -9,6 +9,7 @@ use freshetdb_sql::sqlparser::ast::{
 };
 use freshetdb_sql::{Name, Options, Query, read_index, yql};
 
+use super::json_columns::{json_columns, with_documents};
 use super::read::Shown;
 use super::relations::Relation;
 use super::walk::{Walker, walk, walk_exprs};
@@ -112,7 +113,10 @@ impl Planner<'_> {
                     .ok_or_else(|| missing(&name.text))?
                 {
                     Object::Topic(topic) => {
-                        return self.read(&topic, options.unwrap_or_default(), metadata);
+                        let options = options.unwrap_or_default();
+                        let json = if self.is_yql() { json_columns(&options) } else { Vec::new() };
+                        let (plan, metadata) = self.read(&topic, options, metadata)?;
+                        return Ok((with_documents(plan, &json)?, metadata));
                     }
                     Object::Table(_)
                         if options.as_ref().is_some_and(|options| {

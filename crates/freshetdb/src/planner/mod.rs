@@ -15,6 +15,7 @@ mod flatten;
 mod formulas;
 mod group_windows;
 mod insert;
+mod json_columns;
 mod ordering;
 mod physical;
 mod read;
@@ -257,7 +258,6 @@ impl<'a> Planner<'a> {
                             self.expand_definitions(&mut expr)?;
                             Defined::Expr(expr)
                         }
-                        Definition::Expanded(_) => continue,
                     };
                     self.definitions.insert(name.to_lowercase(), defined);
                 }

@@ -93,7 +93,11 @@ impl Reader<'_> {
         let token = self.parser.next_token().token;
         let right = self.above(level)?;
         let op = match (level, &token) {
-            (Level::Coalesce, _) => return Ok(typed("COALESCE", [left, right])),
+            (Level::Coalesce, _) => {
+                // DataFusion copies a first argument, so a chain must be one call.
+                let earlier = typed_arguments(&left, "COALESCE").unwrap_or_else(|| vec![&left]);
+                return Ok(typed("COALESCE", earlier.into_iter().cloned().chain([right])));
+            }
             (Level::Sum | Level::Product | Level::Concat, _) => {
                 return Ok(typed(&token.to_string(), [left, right]));
             }

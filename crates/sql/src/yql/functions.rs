@@ -171,9 +171,10 @@ impl Call {
             _ => self.positional(key)?,
         };
         match self.named.first() {
-            Some((name, _)) => {
-                Err(Error::unsupported(&format!("the argument {name} of {}", self.name), name.span))
-            }
+            Some((name, _)) => Err(Error::unsupported(
+                &format!("the argument {} of {}", name.value, self.name),
+                name.span,
+            )),
             None => Ok(value),
         }
     }

@@ -10,6 +10,9 @@ use super::tokens::operator;
 use crate::reader::Reader;
 use crate::{Error, Result};
 
+/// `Json` in a column definition: text, in a spelling that no other YQL type has.
+pub const JSON: DataType = DataType::Varchar(None);
+
 pub(super) const TIMESTAMP: DataType = DataType::Timestamp(Some(6), TimezoneInfo::None);
 pub(super) const DATETIME: DataType = DataType::Timestamp(Some(0), TimezoneInfo::None);
 pub(super) const DOUBLE: DataType = DataType::Double(ExactNumberInfo::None);
@@ -60,7 +63,8 @@ impl Type {
     pub(crate) fn sql(&self) -> DataType {
         match self {
             Self::String => DataType::String(None),
-            Self::Json | Self::Uuid => DataType::Text,
+            Self::Json => JSON,
+            Self::Uuid => DataType::Text,
             Self::Plain(sql) => sql.clone(),
             Self::Optional(inner) => inner.sql(),
             Self::List(item) => {

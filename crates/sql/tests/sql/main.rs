@@ -6,6 +6,7 @@ mod queries;
 mod robustness;
 mod splitting;
 mod statements;
+mod yql;
 
 /// Asserts that `sql` is refused with `message` in the error, which points at the text `fault`.
 #[track_caller]
