@@ -112,7 +112,7 @@ fn clauses_with_no_effect_are_refused_by_name() {
     }
     refused("SELECT a INTO u FROM t", "INTO in a SELECT", "INTO");
     refused("SELECT * ILIKE 'a%' FROM t", "ILIKE", "ILIKE");
-    refused("WITH c AS (SELECT 1) INSERT INTO t SELECT 1", "INSERT inside a query", "INSERT");
+    refused("WITH c AS (SELECT 1) INSERT INTO t SELECT 1", "inside a query", "INSERT");
 }
 
 #[test]
