@@ -18,6 +18,7 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use freshetdb_sql::{BodyStatement, Definition, Dialect, Language, Statement, yql};
 
 pub(crate) use self::advice::advise;
+pub(crate) use self::arithmetic::common_type_of;
 pub(crate) use self::documents::DOCUMENT;
 pub(crate) use self::operations::{TypedOperations, typed_udf};
 use crate::{Error, Result, Session, Span};

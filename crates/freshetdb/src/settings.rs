@@ -86,9 +86,6 @@ pub(crate) async fn change(context: &SessionContext, statement: Statement) -> Re
         Statement::SetVariable(set) if set.variable == "dialect" => {
             return dialect::choose(context, &set.value);
         }
-        Statement::ResetVariable(reset) if reset.variable == "dialect" => {
-            return dialect::choose(context, "standard");
-        }
         Statement::SetVariable(set) => &set.variable,
         Statement::ResetVariable(reset) => &reset.variable,
         other => return refuse(format!("{} is not supported", other.name())),

@@ -12,7 +12,7 @@ use datafusion::common::{ScalarValue, plan_err};
 use datafusion::error::Result;
 use datafusion::functions::expr_fn::nullif;
 use datafusion::logical_expr::type_coercion::binary::type_union_resolution;
-use datafusion::logical_expr::{Expr, Operator, binary_expr, cast, lit};
+use datafusion::logical_expr::{Expr, Operator, binary_expr, cast, ident, lit};
 use freshetdb_formats::sql_name;
 
 use super::kernel::kernel;
@@ -89,6 +89,11 @@ pub(super) fn extreme(
 pub(super) fn unify(values: &[Value]) -> Result<Vec<Expr>> {
     let common = common_type(values)?;
     Ok(values.iter().map(|value| value.to(&common)).collect())
+}
+
+/// The type that YQL gives to values of all these types.
+pub(crate) fn common_type_of(types: impl Iterator<Item = DataType>) -> Result<DataType> {
+    common_type(&types.map(|of| Value { expr: ident("value"), of }).collect::<Vec<_>>())
 }
 
 fn common_type(values: &[Value]) -> Result<DataType> {

@@ -1,7 +1,7 @@
 //! YQL's `CAST`, which gives NULL for a value that does not convert.
 
 use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, StringArray};
-use datafusion::arrow::compute::cast;
+use datafusion::arrow::compute::{cast, nullif};
 use datafusion::arrow::datatypes::{DataType, Int64Type, TimeUnit};
 use datafusion::common::plan_err;
 use datafusion::error::Result;
@@ -63,7 +63,12 @@ fn from_text(strings: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             done(texts.as_string::<i32>().iter().map(|text| truth(text?)).collect::<BooleanArray>())
         }
         _ if is_time(to) => time::parse(texts.as_string(), to),
-        _ => Ok(cast(&texts, to)?),
+        _ => {
+            // Arrow would pass over spaces around a number.
+            let is_padded = |text: &str| text.trim_ascii().len() < text.len();
+            let padded = BooleanArray::from_unary(texts.as_string::<i32>(), is_padded);
+            Ok(nullif(&cast(&texts, to)?, &padded)?)
+        }
     }
 }
 

@@ -43,7 +43,7 @@ pub(super) fn plan(
         .alias(TableReference::bare(input.alias.as_str()))?;
     let Flattening::By { kind, value, name } = step else { return spread_structs(rows) };
     let (mut value, span) = (value.as_ref().clone(), value.span());
-    row_access::resolve_expr(&mut value, input)?;
+    row_access::resolve_expr(&mut value, input, state)?;
     respell_expr(&mut value, rows.schema().as_arrow());
     let value = scalar(state, value, rows.schema())?;
     let is_list = matches!(value.get_type(rows.schema())?, DataType::List(_));

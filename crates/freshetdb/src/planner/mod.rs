@@ -23,6 +23,7 @@ mod relations;
 mod row_access;
 mod source_exec;
 mod spelling;
+mod unions;
 mod unwind_exec;
 mod values;
 mod walk;
@@ -150,7 +151,7 @@ impl<'a> Planner<'a> {
         clauses::check_calls(&mut ast, self.state)?;
         let mut relations = self.bind(&mut ast, &query.reads)?;
         if self.is_yql() {
-            row_access::resolve(&mut ast, &relations)?;
+            row_access::resolve(&mut ast, &relations, self.state)?;
         }
         let spellings = spelling::respell(&mut ast, &mut relations)?;
         wildcards::hide_metadata(&mut ast, &relations)?;
@@ -178,7 +179,7 @@ impl<'a> Planner<'a> {
                 Span::empty(),
             ));
         }
-        spellings.restore(plan)
+        spellings.restore(if self.is_yql() { unions::in_common_types(plan)? } else { plan })
     }
 
     /// A query whose columns take `names`, if there are any.

@@ -1,23 +1,30 @@
 //! Resolves the YQL that depends on the columns of its `FROM`: `TableRow()`, and whether `a.b` is a
 //! table's column or a column's field.
 
+use datafusion::execution::SessionState;
 use freshetdb_sql::sqlparser::ast::{self, Expr, Ident, JoinOperator, SelectItem};
 use freshetdb_sql::yql::{TABLE_ROW, arguments_of, text, typed};
 
+use super::formulas::is_aggregate;
 use super::relations::Relation;
-use super::walk::{Walker, walk};
+use super::walk::{Walker, walk, walk_exprs};
 use crate::Result;
 
-pub(super) fn resolve(query: &mut ast::Query, relations: &[Relation]) -> Result<()> {
-    walk(query, &mut Resolver { relations, scopes: Vec::new() })
+pub(super) fn resolve(
+    query: &mut ast::Query,
+    relations: &[Relation],
+    state: &SessionState,
+) -> Result<()> {
+    walk(query, &mut Resolver { state, relations, scopes: Vec::new() })
 }
 
 /// Resolves an expression over one table.
-pub(super) fn resolve_expr(expr: &mut Expr, table: &Relation) -> Result<()> {
-    walk(expr, &mut Resolver { relations: &[], scopes: vec![vec![table]] })
+pub(super) fn resolve_expr(expr: &mut Expr, table: &Relation, state: &SessionState) -> Result<()> {
+    walk(expr, &mut Resolver { state, relations: &[], scopes: vec![vec![table]] })
 }
 
 struct Resolver<'a> {
+    state: &'a SessionState,
     relations: &'a [Relation],
     /// For each enclosing query, the tables whose columns its latest `SELECT` can give.
     scopes: Vec<Vec<&'a Relation>>,
@@ -42,6 +49,20 @@ impl Resolver<'_> {
             self.tables().iter().any(|table| is(&table.alias, first) && has(table, second));
         (!is_column && self.tables().iter().any(|table| has(table, first)))
             .then_some((first, second))
+    }
+
+    /// Names the table of a bare column, if only one has it.
+    fn qualify(&self, expr: &mut Expr) {
+        let Expr::Identifier(column) = expr else { return };
+        let has = |table: &&&Relation| {
+            columns(table).any(|name| name.eq_ignore_ascii_case(&column.value))
+        };
+        if let [table] = self.tables().iter().filter(has).collect::<Vec<_>>()[..] {
+            *expr = Expr::CompoundIdentifier(vec![
+                Ident::with_quote('`', &table.alias),
+                column.clone(),
+            ]);
+        }
     }
 
     fn table_row(&self) -> Expr {
@@ -97,6 +118,12 @@ impl Walker for Resolver<'_> {
             *expr = typed(".", [Expr::Identifier(column.clone()), text(&field.value)]);
         } else if arguments_of(expr, TABLE_ROW).is_some() {
             *expr = self.table_row();
+        } else if matches!(expr, Expr::Function(call) if is_aggregate(self.state, call)) {
+            // In `SUM(n) AS n ... ORDER BY SUM(n)`, DataFusion would take `n` for the result.
+            return walk_exprs(expr, |part| {
+                self.qualify(part);
+                Ok(())
+            });
         }
         Ok(())
     }

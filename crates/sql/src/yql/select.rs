@@ -174,7 +174,10 @@ impl Reader<'_> {
             let table = SelectItemQualifiedWildcardKind::ObjectName(table);
             return Ok(SelectItem::QualifiedWildcard(table, options));
         }
-        let expr = self.yql_expr()?;
+        let (start, expr) = (self.span(), self.yql_expr()?);
+        if matches!(expr, Expr::Lambda(_)) {
+            return Err(Error::new("a lambda is not a value; call it", start));
+        }
         let alias = match (self.alias()?, &expr) {
             (Some(alias), _) => alias,
             (None, Expr::Identifier(_) | Expr::CompoundIdentifier(_)) => {
