@@ -32,7 +32,14 @@ async fn run(session: &Session, sql: &str) -> Vec<Vec<String>> {
 async fn write(session: &Session) -> ! {
     let mut next: u64 = run(session, "SELECT count(*) FROM e").await[0][0].parse().unwrap();
     loop {
-        run(session, &format!("INSERT INTO e SELECT to_timestamp_seconds(value), value FROM range({next}, {})", next + BATCH)).await;
+        run(
+            session,
+            &format!(
+                "INSERT INTO e SELECT to_timestamp_seconds(value), value FROM range({next}, {})",
+                next + BATCH
+            ),
+        )
+        .await;
         next += BATCH;
     }
 }
@@ -41,14 +48,27 @@ async fn write(session: &Session) -> ! {
 async fn alter(session: &Session, query: usize, seed: u64, versions: &AtomicU64) -> ! {
     let mut random = StdRng::seed_from_u64(seed);
     loop {
-        let (runs, pool) = (random.random_bool(0.7), ["default", "wide", "narrow"][random.random_range(0..3)]);
-        let (options, version) = (format!("(RUN = {runs}, RESOURCE_POOL = '{pool}')"), versions.fetch_add(1, SeqCst));
+        let (runs, pool) =
+            (random.random_bool(0.7), ["default", "wide", "narrow"][random.random_range(0..3)]);
+        let (options, version) =
+            (format!("(RUN = {runs}, RESOURCE_POOL = '{pool}')"), versions.fetch_add(1, SeqCst));
         let alter = format!("ALTER STREAMING QUERY q{query} SET {options}");
         match random.random_range(0..5) {
             0 => drop(run(session, &format!("{alter} AS {}", text(query, version))).await),
-            1 => drop(run(session, &format!("CREATE OR REPLACE STREAMING QUERY q{query} WITH {options} AS {}", text(query, version))).await),
+            1 => drop(
+                run(
+                    session,
+                    &format!(
+                        "CREATE OR REPLACE STREAMING QUERY q{query} WITH {options} AS {}",
+                        text(query, version)
+                    ),
+                )
+                .await,
+            ),
             2 => {
-                rows_of(session, &format!("{alter} AS INSERT INTO missing SELECT n FROM e")).await.unwrap_err();
+                rows_of(session, &format!("{alter} AS INSERT INTO missing SELECT n FROM e"))
+                    .await
+                    .unwrap_err();
                 continue;
             }
             _ => drop(run(session, &alter).await),
@@ -63,7 +83,8 @@ async fn alter(session: &Session, query: usize, seed: u64, versions: &AtomicU64)
 async fn create_and_drop(session: &Session) -> ! {
     loop {
         run(session, "CREATE STREAMING QUERY IF NOT EXISTS brief AS INSERT INTO `.sys/blackhole` SELECT n FROM e").await;
-        let status = run(session, "SELECT Status FROM `.sys/streaming_queries` WHERE Path = 'brief'").await;
+        let status =
+            run(session, "SELECT Status FROM `.sys/streaming_queries` WHERE Path = 'brief'").await;
         assert!(SETTLED.contains(&status[0][0].as_str()), "{status:?}");
         run(session, "DROP STREAMING QUERY brief").await;
     }
@@ -74,7 +95,10 @@ async fn watch(session: &Session, versions: &AtomicU64, end: u64) {
     while versions.load(SeqCst) < end {
         for row in run(session, "SELECT Status FROM `.sys/streaming_queries`").await {
             let status = row[0].as_str();
-            assert!(SETTLED.contains(&status) || ["CREATING", "STOPPING"].contains(&status), "{status}");
+            assert!(
+                SETTLED.contains(&status) || ["CREATING", "STOPPING"].contains(&status),
+                "{status}"
+            );
         }
         tokio::time::sleep(std::time::Duration::from_millis(2)).await;
     }
@@ -83,7 +107,8 @@ async fn watch(session: &Session, versions: &AtomicU64, end: u64) {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn no_row_is_lost_or_doubled_by_ddl_and_crashes() {
     for seed in 0..SEEDS {
-        let (mut db, mut random, versions) = (TestDb::new().await, StdRng::seed_from_u64(seed), AtomicU64::new(1));
+        let (mut db, mut random, versions) =
+            (TestDb::new().await, StdRng::seed_from_u64(seed), AtomicU64::new(1));
         db.run_all(&[
             "CREATE TOPIC e (at TIMESTAMP, n BIGINT, WATERMARK FOR at AS at)",
             "CREATE RESOURCE POOL wide WITH (RESOURCE_WEIGHT = 2)",
@@ -92,7 +117,10 @@ async fn no_row_is_lost_or_doubled_by_ddl_and_crashes() {
         .await;
         for query in 0..QUERIES {
             db.run(&format!("CREATE TOPIC copy{query} (n BIGINT, version BIGINT)")).await;
-            db.run(&format!("CREATE TABLE counts{query} (at TIMESTAMP, total BIGINT, version BIGINT)")).await;
+            db.run(&format!(
+                "CREATE TABLE counts{query} (at TIMESTAMP, total BIGINT, version BIGINT)"
+            ))
+            .await;
             db.run(&format!("CREATE STREAMING QUERY q{query} AS {}", text(query, 0))).await;
         }
         for _ in 0..CRASHES {
@@ -108,10 +136,13 @@ async fn no_row_is_lost_or_doubled_by_ddl_and_crashes() {
             db.reopen(Database::builder().with_workers(random.random_range(1..4))).await;
         }
 
-        db.run("ALTER TOPIC e SEAL").await;
+        db.run("ALTER TOPIC e SET (sealed = TRUE)").await;
         let rows = db.run("SELECT count(*) FROM e").await.remove(0);
         for query in 0..QUERIES {
-            db.run(&format!("ALTER STREAMING QUERY q{query} SET (RUN = TRUE, RESOURCE_POOL = 'default')")).await;
+            db.run(&format!(
+                "ALTER STREAMING QUERY q{query} SET (RUN = TRUE, RESOURCE_POOL = 'default')"
+            ))
+            .await;
             db.run(&format!("WAIT FOR STREAMING QUERY q{query}")).await;
             let copies = format!(
                 "SELECT count(*), count(DISTINCT n), count(DISTINCT version) > 1, count(*) FILTER (WHERE version < before)

@@ -13,7 +13,20 @@ const DESCRIBE: &str = "DESCRIBE SCHEMA";
 const ALTER: &str = "ALTER SCHEMA";
 const REMOVE: &str = "REMOVE SCHEMA";
 /// Every right but `CONNECT`. Whoever has them all on `/` is an administrator.
-const ALL: &[&str] = &["CREATE", "DROP", SELECT, UPDATE, ERASE, "CREATE DIRECTORY", TABLE, "CREATE QUEUE", DESCRIBE, ALTER, REMOVE, "GRANT"];
+const ALL: &[&str] = &[
+    "CREATE",
+    "DROP",
+    SELECT,
+    UPDATE,
+    ERASE,
+    "CREATE DIRECTORY",
+    TABLE,
+    "CREATE QUEUE",
+    DESCRIBE,
+    ALTER,
+    REMOVE,
+    "GRANT",
+];
 const EVERYWHERE: &str = "`/`, `.metadata/workload_manager/pools`";
 
 const OBJECTS: &[&str] = &[
@@ -52,7 +65,10 @@ const STATEMENTS: &[(&str, &[&str])] = &[
     ("INSERT INTO t (k, _CHANGE_TYPE) VALUES (1, 'DELETE')", &[UPDATE, ERASE]),
     ("UPDATE t SET v = v + 1", &[UPDATE, SELECT]),
     ("DELETE FROM t WHERE v = 1", &[ERASE, SELECT]),
-    ("MERGE INTO t USING e ON k = n WHEN MATCHED THEN DELETE WHEN NOT MATCHED THEN INSERT VALUES (n, n)", &[UPDATE, ERASE, SELECT]),
+    (
+        "MERGE INTO t USING e ON k = n WHEN MATCHED THEN DELETE WHEN NOT MATCHED THEN INSERT VALUES (n, n)",
+        &[UPDATE, ERASE, SELECT],
+    ),
     ("TRUNCATE TABLE t", &[ERASE]),
     ("COPY e FROM '@/in.jsonl'", ALL),
     ("COPY t TO '@/out.csv'", ALL),
@@ -75,10 +91,16 @@ const STATEMENTS: &[(&str, &[&str])] = &[
     ("CREATE OR REPLACE VIEW v AS SELECT 1", &[TABLE, REMOVE]),
     ("DROP VIEW v", &[REMOVE]),
     ("CREATE STREAMING QUERY new AS INSERT INTO spare SELECT n FROM e", &[TABLE, SELECT, UPDATE]),
-    ("CREATE OR REPLACE STREAMING QUERY q AS INSERT INTO o SELECT n + 1 FROM e", &[ALTER, SELECT, UPDATE]),
+    (
+        "CREATE OR REPLACE STREAMING QUERY q AS INSERT INTO o SELECT n + 1 FROM e",
+        &[ALTER, SELECT, UPDATE],
+    ),
     ("ALTER STREAMING QUERY q SET (RUN = FALSE)", &[ALTER]),
     ("ALTER STREAMING QUERY q SET (RESOURCE_POOL = p)", &[ALTER, SELECT]),
-    ("ALTER STREAMING QUERY q SET (RUN = TRUE) AS INSERT INTO o SELECT n + 1 FROM e", &[ALTER, SELECT, UPDATE]),
+    (
+        "ALTER STREAMING QUERY q SET (RUN = TRUE) AS INSERT INTO o SELECT n + 1 FROM e",
+        &[ALTER, SELECT, UPDATE],
+    ),
     ("ALTER STREAMING QUERY q SET (READ_FROM = EARLIEST, FORCE = TRUE)", &[ALTER, SELECT, UPDATE]),
     ("ALTER STREAMING QUERY q RESET", &[ALTER, SELECT, UPDATE]),
     ("ALTER STREAMING QUERY q RESET TRUNCATE OUTPUTS", &[ALTER, SELECT, UPDATE, ERASE]),
@@ -135,7 +157,11 @@ async fn every_statement_against_every_right() {
         sets.push(needs.to_vec());
 
         let (mut db, mut ann) = populated().await;
-        db.run_all(&[&format!("GRANT FULL ON {EVERYWHERE} TO ann"), "REVOKE CONNECT ON `/` FROM ann"]).await;
+        db.run_all(&[
+            &format!("GRANT FULL ON {EVERYWHERE} TO ann"),
+            "REVOKE CONNECT ON `/` FROM ann",
+        ])
+        .await;
         assert!(refusal(&ann, &sql).await.contains("CONNECT"), "{sql}");
         db.run("GRANT CONNECT ON `/` TO ann").await;
         for held in sets {
@@ -143,11 +169,14 @@ async fn every_statement_against_every_right() {
             if !held.is_empty() {
                 db.run(&format!("GRANT {} ON {EVERYWHERE} TO ann", held.join(", "))).await;
             }
-            let has = |right: &&str| held.contains(right) || (*right == DESCRIBE && !held.is_empty());
+            let has =
+                |right: &&str| held.contains(right) || (*right == DESCRIBE && !held.is_empty());
             let is_administrator = ALL.iter().all(|right| held.contains(right));
             let is_allowed = if *needs == ALL { is_administrator } else { needs.iter().all(has) };
             match rows_of(&ann, &sql).await {
-                Ok(_) if is_allowed && needs.len() == 1 && needs[0] != DESCRIBE => (db, ann) = populated().await,
+                Ok(_) if is_allowed && needs.len() == 1 && needs[0] != DESCRIBE => {
+                    (db, ann) = populated().await
+                }
                 Ok(_) if is_allowed => {}
                 Err(Error::Denied { .. }) if !is_allowed => {}
                 other => faults.push(format!("{sql} with {held:?}: {other:?}")),
@@ -161,7 +190,9 @@ async fn every_statement_against_every_right() {
 async fn calls_are_checked_like_statements() {
     let (db, ann) = populated().await;
     let attempts = async || {
-        let through = async |stream: freshetdb::Result<freshetdb::WriteStream>, column| stream?.append(numbers(column, [1]), None).await.map(drop);
+        let through = async |stream: freshetdb::Result<freshetdb::WriteStream>, column| {
+            stream?.append(numbers(column, [1]), None).await.map(drop)
+        };
         [
             ann.append("e", numbers("n", [1])).await.map(drop),
             through(ann.default_stream("e"), "n").await,
@@ -182,8 +213,15 @@ async fn calls_are_checked_like_statements() {
 
     // What is open already ends with the right.
     db.run("GRANT SELECT ON e TO ann").await;
-    let (stream, mut rows) = (ann.default_stream("e").unwrap(), ann.subscribe("e", ReadFrom::Latest).await.unwrap());
-    let mut select = ann.sql("SELECT * FROM e WITH (STREAMING = TRUE)").await.unwrap().execute_stream().await.unwrap();
+    let (stream, mut rows) =
+        (ann.default_stream("e").unwrap(), ann.subscribe("e", ReadFrom::Latest).await.unwrap());
+    let mut select = ann
+        .sql("SELECT * FROM e WITH (STREAMING = TRUE)")
+        .await
+        .unwrap()
+        .execute_stream()
+        .await
+        .unwrap();
     db.run_all(&["REVOKE ALL ON e FROM ann", "INSERT INTO e VALUES (5)"]).await;
     assert!(matches!(stream.append(numbers("n", [1]), None).await, Err(Error::Denied { .. })));
     assert!(patiently(rows.next()).await.unwrap().is_err());
@@ -251,13 +289,24 @@ async fn users_see_only_what_they_may_describe() {
         ("Name", "`.sys/resource_pools`", "default"),
         ("Name", "`.sys/resource_pool_classifiers`", ""),
         ("1", "`.sys/write_streams`", ""),
-        ("table_name", "information_schema.columns WHERE table_name NOT LIKE '.sys%' AND table_schema <> 'information_schema'", "o"),
+        (
+            "table_name",
+            "information_schema.columns WHERE table_name NOT LIKE '.sys%' AND table_schema <> 'information_schema'",
+            "o",
+        ),
         ("table_name", "information_schema.views WHERE table_name = 'v'", ""),
     ] {
-        assert_eq!(text(&ann, &format!("SELECT DISTINCT {column} FROM {view} ORDER BY 1")).await, expected, "{view}");
+        assert_eq!(
+            text(&ann, &format!("SELECT DISTINCT {column} FROM {view} ORDER BY 1")).await,
+            expected,
+            "{view}"
+        );
     }
     // An error does not tell what is missing from what is forbidden.
-    assert_eq!(refusal(&ann, "SELECT * FROM t").await.replace("`t`", "`x`"), refusal(&ann, "SELECT * FROM x").await);
+    assert_eq!(
+        refusal(&ann, "SELECT * FROM t").await.replace("`t`", "`x`"),
+        refusal(&ann, "SELECT * FROM x").await
+    );
 }
 
 #[tokio::test]
@@ -265,12 +314,18 @@ async fn owners_pass_and_grants_end_with_their_object() {
     let (db, ann) = populated().await;
     let bob = db.database().session_as("bob").unwrap();
     db.run("GRANT CREATE TABLE ON team TO ann").await;
-    for sql in ["CREATE TABLE `team/a` (n INT)", "GRANT SELECT ON `team/a` TO bob", "INSERT INTO `team/a` VALUES (1)"] {
+    for sql in [
+        "CREATE TABLE `team/a` (n INT)",
+        "GRANT SELECT ON `team/a` TO bob",
+        "INSERT INTO `team/a` VALUES (1)",
+    ] {
         text(&ann, sql).await;
     }
     assert_eq!(text(&bob, "SELECT * FROM `team/a`").await, "1");
     assert!(refusal(&bob, "GRANT SELECT ON `team/a` TO ops").await.contains("GRANT on `team/a`"));
-    assert!(refusal(&ann, "CREATE TABLE `teams/a` (n INT)").await.contains("CREATE TABLE on `teams`"));
+    assert!(
+        refusal(&ann, "CREATE TABLE `teams/a` (n INT)").await.contains("CREATE TABLE on `teams`")
+    );
     db.run_all(&["DROP TABLE `team/a`", "CREATE TABLE `team/a` (n INT)"]).await;
     for user in [&ann, &bob] {
         assert!(refusal(user, "SELECT * FROM `team/a`").await.contains("SELECT ROW"));
@@ -283,7 +338,9 @@ async fn passwords_are_checked_and_survive_a_crash() {
     text(&ann, "ALTER USER ann PASSWORD 'open sesame'").await;
     db.reopen(Database::builder()).await;
     assert_eq!(db.database().log_in("Ann", "open sesame").unwrap().user(), "ann");
-    for (user, password) in [("ann", "open"), ("ann", ""), ("bob", ""), ("root", ""), ("nobody", "x")] {
+    for (user, password) in
+        [("ann", "open"), ("ann", ""), ("bob", ""), ("root", ""), ("nobody", "x")]
+    {
         assert!(matches!(db.database().log_in(user, password), Err(Error::Login { .. })));
     }
     db.run("ALTER USER ann NOLOGIN").await;

@@ -31,7 +31,8 @@ async fn finite_queries_queue_behind_a_streaming_one() {
 
 #[tokio::test]
 async fn a_query_over_its_memory_fails_alone() {
-    let db = TestDb::open(Storage::memory(), Database::builder().with_memory_limit(100 << 20)).await;
+    let db =
+        TestDb::open(Storage::memory(), Database::builder().with_memory_limit(100 << 20)).await;
     let select = "SELECT n, count(*) FROM TUMBLE(e, at, 'PT1H') GROUP BY window_start, n";
     db.run_all(&[
         "CREATE TOPIC e (at TIMESTAMP, n BIGINT, WATERMARK FOR at AS at)",
@@ -48,9 +49,17 @@ async fn a_query_over_its_memory_fails_alone() {
     let issue = "SELECT Status, Issues LIKE '%OVERLOADED%resource pool `p`%' FROM `.sys/streaming_queries` WHERE Path = 'big'";
     db.until(issue, "SUSPENDED true").await;
 
-    db.run_all(&["ALTER STREAMING QUERY big SET (RUN = TRUE, RESOURCE_POOL = 'default')", "INSERT INTO e VALUES ('2024-01-02', 0)", "WAIT FOR STREAMING QUERY big"]).await;
+    db.run_all(&[
+        "ALTER STREAMING QUERY big SET (RUN = TRUE, RESOURCE_POOL = 'default')",
+        "INSERT INTO e VALUES ('2024-01-02', 0)",
+        "WAIT FOR STREAMING QUERY big",
+    ])
+    .await;
     assert_eq!(db.run("SELECT count(*), sum(total) FROM o").await, ["100000 100000"]);
-    assert_eq!(db.run("SELECT MemoryBytes FROM `.sys/resource_pools` WHERE Name = 'p'").await, ["0"]);
+    assert_eq!(
+        db.run("SELECT MemoryBytes FROM `.sys/resource_pools` WHERE Name = 'p'").await,
+        ["0"]
+    );
 
     let join = "SELECT count(*) FROM e AS a JOIN e AS b ON a.n = b.n";
     db.run_all(&[join, "CREATE RESOURCE POOL CLASSIFIER c WITH (RESOURCE_POOL = 'p')"]).await;

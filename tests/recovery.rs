@@ -258,6 +258,27 @@ async fn retention_by_time_waits_for_a_stopped_query() {
 }
 
 #[tokio::test]
+async fn a_reset_is_refused_once_retention_has_removed_input() {
+    let db = with_topics(Storage::memory(), "WITH (retention_period = 'PT1M')").await;
+    db.run("CREATE TOPIC held (k INT, CONSUMER c WITH (important = TRUE)) WITH (retention_period = 'PT1M')").await;
+    db.run_all(&["INSERT INTO held VALUES (1)", CREATE_QUERY]).await;
+    insert_keys(&db, 1, 5).await;
+    db.run_all(&[WAIT, "ALTER STREAMING QUERY q SET (RUN = FALSE)"]).await;
+    db.clock.advance(Duration::from_secs(3600));
+    db.until("SELECT count(*) FROM e", "0").await;
+    let error = db.try_rows("ALTER STREAMING QUERY q RESET").await.unwrap_err().to_string();
+    assert!(error.contains("retention has removed offsets 0 to 4"), "{error}");
+    db.run("ALTER STREAMING QUERY q SET (RUN = TRUE)").await;
+    assert_eq!(totals(&db).await, ["5 5"]);
+
+    // An important consumer has kept its topic's row all along.
+    assert_eq!(db.run("SELECT * FROM held").await, ["1"]);
+    db.run("ALTER TOPIC held DROP CONSUMER c").await;
+    db.clock.advance(Duration::from_secs(3600));
+    db.until("SELECT count(*) FROM held", "0").await;
+}
+
+#[tokio::test]
 async fn a_size_cap_that_overtakes_a_query_suspends_it_until_the_user_agrees() {
     let db = with_topics(Storage::memory(), "WITH (retention_storage_mb = 1)").await;
     db.run(CREATE_QUERY).await;

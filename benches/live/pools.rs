@@ -10,7 +10,8 @@ use crate::{latency, process_cpu, temporary_database};
 
 const BACKLOG: u64 = 20_000_000;
 /// Dear enough that no measurement reaches the end of the backlog.
-const WORK: &str = "SELECT md5(md5(md5(md5(md5(md5(md5(md5(CAST(n AS TEXT))))))))) AS digest FROM backlog";
+const WORK: &str =
+    "SELECT md5(md5(md5(md5(md5(md5(md5(md5(CAST(n AS TEXT))))))))) AS digest FROM backlog";
 const SETTLE: Duration = Duration::from_millis(500);
 const MEASURE: Duration = Duration::from_secs(4);
 
@@ -28,7 +29,8 @@ pub async fn run() -> Result<()> {
     println!("streaming query, cap of 25%: {:.1}% of the CPU", cpu_percent().await);
     session.sql("DROP STREAMING QUERY capped").await?;
     session.sql("CREATE RESOURCE POOL CLASSIFIER everyone WITH (resource_pool = capped)").await?;
-    let finite = tokio::spawn(session.sql(&format!("SELECT max(digest) FROM ({WORK})")).await?.collect());
+    let finite =
+        tokio::spawn(session.sql(&format!("SELECT max(digest) FROM ({WORK})")).await?.collect());
     println!("finite query, cap of 25%: {:.1}% of the CPU", cpu_percent().await);
     assert!(!finite.is_finished());
     finite.abort();
@@ -56,7 +58,12 @@ pub async fn run() -> Result<()> {
 async fn backfill(session: &Session, name: &str, limits: &str) -> Result<()> {
     session.sql(&format!("CREATE RESOURCE POOL {name} WITH ({limits})")).await?;
     let options = format!("READ_FROM = EARLIEST, RESOURCE_POOL = {name}");
-    session.sql(&format!("CREATE STREAMING QUERY {name} WITH ({options}) AS INSERT INTO `.sys/blackhole` {WORK}")).await.map(drop)
+    session
+        .sql(&format!(
+            "CREATE STREAMING QUERY {name} WITH ({options}) AS INSERT INTO `.sys/blackhole` {WORK}"
+        ))
+        .await
+        .map(drop)
 }
 
 async fn end(session: &Session, name: &str) -> Result<()> {

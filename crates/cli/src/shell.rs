@@ -45,6 +45,7 @@ impl Shell {
 
     /// Runs `input`, which is inside `depth` included files, up to its first failure.
     pub async fn run(&mut self, mut input: Input, depth: usize) -> Result<(), Stop> {
+        input.set_dialect(self.session.dialect());
         while let Some(entry) = self.signals.unless_stopped(input.next()).await?? {
             let outcome = if entry.text.starts_with('\\') {
                 self.command(&entry.text, depth).await
@@ -52,6 +53,7 @@ impl Shell {
                 self.statement(&entry.text).await
             };
             outcome.map_err(|stop| stop.at(entry))?;
+            input.set_dialect(self.session.dialect());
         }
         Ok(())
     }

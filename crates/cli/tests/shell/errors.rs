@@ -44,7 +44,7 @@ fn a_query_that_fails_while_running_prints_no_frame() {
 fn bad_arguments_are_refused_before_a_database_is_made() {
     let dir = tempfile::tempdir().unwrap();
     for (args, status, named) in [
-        (&["--dialect", "yql"][..], 2, "yql"),
+        (&["--dialect", "cobol"][..], 2, "yql"),
         (&["--workers", "0"], 2, "--workers"),
         (&["--memory-limit", "lots"], 2, "512M"),
         (&["-c", "CREATE TOPIC t", "-f", "absent.sql"], 1, "absent.sql"),

@@ -7,3 +7,4 @@ mod scripts;
 mod streaming;
 mod support;
 mod terminal;
+mod yql;

@@ -18,8 +18,9 @@ fn a_topic_has_columns_a_watermark_and_options() {
     let sql = "create topic if not exists `/a/b` (at TIMESTAMP NOT NULL, key TEXT NULL, value INT,
         time TEXT, hour INT, watermark INT, WATERMARK FOR at AS at - INTERVAL '2' HOUR,)
         WITH (partitions = 4, key = key);";
-    let Ok(Statement::CreateTopic { name, if_not_exists: true, columns, watermark, options }) =
-        parse(sql)
+    let Ok(Statement::CreateTopic {
+        name, if_not_exists: true, columns, watermark, options, ..
+    }) = parse(sql)
     else {
         panic!("{:?}", parse(sql))
     };
