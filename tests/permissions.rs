@@ -346,3 +346,47 @@ async fn passwords_are_checked_and_survive_a_crash() {
     db.run("ALTER USER ann NOLOGIN").await;
     assert!(db.database().log_in("ann", "open sesame").is_err());
 }
+
+#[tokio::test]
+async fn errors_hide_other_users_names_and_keys() {
+    let (db, ann) = populated().await;
+    db.run_all(&[
+        "GRANT FULL ON e, o, spare TO ann",
+        "GRANT INSERT ON t TO ann",
+        "GRANT CREATE TABLE ON mine TO ann",
+        "ALTER TOPIC e ADD CONSUMER c",
+        "CREATE STREAMING QUERY secret AS DO BEGIN PRAGMA pq.Consumer = 'c'; INSERT INTO spare SELECT n FROM e END DO",
+        "INSERT INTO t VALUES (9, 0)",
+    ])
+    .await;
+    for sql in [
+        "DROP TOPIC spare",
+        "ALTER TOPIC e DROP CONSUMER c",
+        "CREATE STREAMING QUERY `mine/q` AS INSERT INTO e SELECT n FROM spare",
+        "CREATE STREAMING QUERY `mine/q` AS DO BEGIN PRAGMA pq.Consumer = 'c'; INSERT INTO o SELECT n FROM e END DO",
+        "FLUSH WRITE STREAM b TO OFFSET 0",
+    ] {
+        let message = refusal(&ann, sql).await;
+        assert!(
+            message.contains("(hidden)") && !message.contains("secret") && !message.contains('9'),
+            "{message}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn moving_an_important_consumer_needs_alter_and_running_needs_connect() {
+    let (db, ann) = populated().await;
+    db.run_all(&[
+        "GRANT SELECT, INSERT, CREATE TABLE ON `/` TO ann",
+        "ALTER TOPIC e ADD CONSUMER c WITH (important = TRUE)",
+    ])
+    .await;
+    let create = "CREATE STREAMING QUERY mine AS DO BEGIN PRAGMA pq.Consumer = 'c'; INSERT INTO spare SELECT n FROM e END DO";
+    assert!(refusal(&ann, create).await.contains("ALTER SCHEMA on `e`"));
+    db.run("GRANT ALTER SCHEMA ON e TO ann").await;
+    text(&ann, create).await;
+    db.run("REVOKE CONNECT ON `/` FROM ann").await;
+    assert!(refusal(&db.session, "WAIT FOR STREAMING QUERY mine").await.contains("CONNECT"));
+    db.run_all(&["GRANT CONNECT ON `/` TO ann", "WAIT FOR STREAMING QUERY mine"]).await;
+}

@@ -3,7 +3,7 @@
 use freshetdb::runtime::Storage;
 use freshetdb::{Database, Error};
 
-use crate::support::{TestDb, patiently};
+use crate::support::{TestDb, patiently, rows_of};
 
 #[tokio::test]
 async fn finite_queries_queue_behind_a_streaming_one() {
@@ -22,6 +22,14 @@ async fn finite_queries_queue_behind_a_streaming_one() {
     db.until(counts, "1 1").await;
     let refused = ann.sql("SELECT 2").await.unwrap().collect().await.unwrap_err();
     assert!(matches!(refused.into(), Error::Pool { code: "OVERLOADED", .. }));
+    for status in [
+        counts,
+        "SHOW TABLES",
+        "SELECT * FROM information_schema.tables",
+        "SET dialect = 'standard'",
+    ] {
+        rows_of(&ann, status).await.unwrap();
+    }
     assert!(!queued.is_finished());
 
     db.run("ALTER STREAMING QUERY q SET (RUN = FALSE)").await;

@@ -258,6 +258,25 @@ async fn retention_by_time_waits_for_a_stopped_query() {
 }
 
 #[tokio::test]
+async fn a_query_without_timed_checkpoints_recovers_by_replay() {
+    let mut db = with_topics(Storage::memory(), "").await;
+    let pragma = "AS DO BEGIN PRAGMA ydb.DisableCheckpoints = 'TRUE'; INSERT";
+    db.run(&format!("{} END DO", CREATE_QUERY.replace("AS INSERT", pragma))).await;
+    db.run(&CREATE_QUERY.replace(" q ", " timed ").replace("INTO o", "INTO `.sys/blackhole`"))
+        .await;
+    insert_keys(&db, 1, 5).await;
+    db.run_all(&[WAIT, "WAIT FOR STREAMING QUERY timed"]).await;
+    db.clock.advance(Duration::from_secs(60));
+    db.until(
+        "SELECT Path FROM `.sys/streaming_queries` WHERE LastCheckpointAt > '2030-01-01'",
+        "timed",
+    )
+    .await;
+    db.reopen(Database::builder()).await;
+    assert_eq!(totals(&db).await, ["5 5"]);
+}
+
+#[tokio::test]
 async fn a_reset_is_refused_once_retention_has_removed_input() {
     let db = with_topics(Storage::memory(), "WITH (retention_period = 'PT1M')").await;
     db.run("CREATE TOPIC held (k INT, CONSUMER c WITH (important = TRUE)) WITH (retention_period = 'PT1M')").await;

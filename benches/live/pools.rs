@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 
 use freshetdb::datafusion::arrow::array::AsArray;
-use freshetdb::datafusion::arrow::datatypes::UInt64Type;
+use freshetdb::datafusion::arrow::datatypes::Int64Type;
 use freshetdb::{Result, Session};
 
 use crate::{latency, process_cpu, temporary_database};
 
-const BACKLOG: u64 = 20_000_000;
+const BACKLOG: i64 = 20_000_000;
 /// Dear enough that no measurement reaches the end of the backlog.
 const WORK: &str =
     "SELECT md5(md5(md5(md5(md5(md5(md5(md5(CAST(n AS TEXT))))))))) AS digest FROM backlog";
@@ -72,9 +72,9 @@ async fn end(session: &Session, name: &str) -> Result<()> {
     session.sql(&format!("DROP RESOURCE POOL {name}")).await.map(drop)
 }
 
-async fn rows_read(session: &Session, query: &str) -> Result<u64> {
+async fn rows_read(session: &Session, query: &str) -> Result<i64> {
     let sql = format!("SELECT InputRows FROM `.sys/streaming_queries` WHERE Path = '{query}'");
-    Ok(session.sql(&sql).await?.collect().await?[0].column(0).as_primitive::<UInt64Type>().value(0))
+    Ok(session.sql(&sql).await?.collect().await?[0].column(0).as_primitive::<Int64Type>().value(0))
 }
 
 /// What the whole process uses of all cores, by the system's account.

@@ -9,7 +9,7 @@ use datafusion::logical_expr::{
     LogicalPlan, LogicalPlanBuilder, SetVariable, Statement as PlanStatement,
 };
 use datafusion::prelude::{DataFrame, SessionContext};
-use freshetdb_sql::{Name, Statement};
+use freshetdb_sql::{Name, ObjectKind, Statement};
 use parking_lot::Mutex;
 
 use crate::access::{self, Access, Rights, Space};
@@ -18,8 +18,8 @@ use crate::engine::Engine;
 use crate::observer::Reporter;
 use crate::planner::Planner;
 use crate::{
-    Appended, InsertAll, Inserted, Observer, ReadFrom, Result, Span, Subscription, WriteStream,
-    catalog, dialect, export, query, settings, table, write, write_stream,
+    Appended, Error, InsertAll, Inserted, Observer, ReadFrom, Result, Span, Subscription,
+    WriteStream, catalog, dialect, export, query, settings, table, write, write_stream,
 };
 
 /// What a statement gave.
@@ -96,7 +96,14 @@ impl Session {
             }
             share.run(slot.is_some(), Box::pin(self.run(statement))).await
         };
-        run.await.map_err(|error| dialect::advise(self, sql, error))
+        run.await.map_err(|error| match (error, self.access()) {
+            (Error::InUse { name, user_kind, user }, Ok(access)) => {
+                let space =
+                    if user_kind == ObjectKind::View { Space::Object } else { Space::Query };
+                Error::InUse { name, user_kind, user: access.shown(space, &user).to_owned() }
+            }
+            (error, _) => dialect::advise(self, sql, error),
+        })
     }
 
     async fn run(&self, statement: Statement) -> Result<Outcome> {
@@ -139,7 +146,7 @@ impl Session {
                 let stream = write_stream::named(engine, &name)?;
                 done(
                     "FLUSH WRITE STREAM",
-                    Some(write_stream::flush(engine, &stream, offset, None).await?),
+                    Some(write_stream::flush(self, &stream, offset, None).await?),
                 )
             }
             Statement::FinalizeWriteStream { name } => {
@@ -150,7 +157,7 @@ impl Session {
                 )
             }
             Statement::CommitWriteStreams { names } => {
-                done("COMMIT WRITE STREAM", Some(write_stream::commit(engine, &names).await?))
+                done("COMMIT WRITE STREAM", Some(write_stream::commit(self, &names).await?))
             }
             Statement::WaitFor { name, timeout } => {
                 query::wait_for(self, &name, timeout).await?;
@@ -220,7 +227,7 @@ impl Session {
         let names = names.iter().map(|name| Name::new(name, Span::empty()));
         let names = names.collect::<Result<Vec<_>, _>>()?;
         names.iter().try_for_each(|name| self.access()?.require_stream(name))?;
-        write_stream::commit(&self.engine, &names).await
+        write_stream::commit(self, &names).await
     }
 
     /// Stores JSON rows in a topic or table, in one commit, passing over repeated `insertId`s.

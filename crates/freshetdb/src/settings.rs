@@ -103,7 +103,10 @@ pub(crate) async fn plan_builtin(
     statement: Box<ast::Statement>,
 ) -> Result<LogicalPlan> {
     if let ast::Statement::Set(ast::Set::SetTimeZone { .. }) = *statement {
-        return Err(Error::sql("write SET datafusion.execution.time_zone = '...'", Span::empty()));
+        return Err(Error::sql(
+            "SET TIME ZONE is not supported; write SET datafusion.execution.time_zone = '...'",
+            Span::empty(),
+        ));
     }
     Ok(state.statement_to_plan(datafusion::sql::parser::Statement::Statement(statement)).await?)
 }

@@ -53,14 +53,18 @@ impl Lowering<'_> {
         while earlier.iter().any(|operator| operator.id.0 == id) {
             id = id.wrapping_add(1);
         }
-        let (mut meaning, mut filters) =
-            (format!("{} {:?}", logical.windows, logical.bounds), String::new());
+        let (mut meaning, mut filters) = (logical.windows.to_string(), String::new());
+        let mut call_meanings = vec![String::new(); calls.len()];
         for Feed { branch, keys, calls, .. } in &logical.feeds {
             meaning += &match branch.origin.input() {
                 Some(Input::Source { source, .. }) => {
                     format!(" from {}", self.sources[source].topic)
                 }
-                Some(Input::Operator(index)) => format!(" from ({})", earlier[index].meaning),
+                Some(Input::Operator(index)) => {
+                    let mut calls = earlier[index].calls.clone();
+                    calls.sort();
+                    format!(" from ({} {calls:?})", earlier[index].meaning)
+                }
                 None => String::new(),
             };
             for (index, stage) in branch.stages.iter().enumerate() {
@@ -76,22 +80,32 @@ impl Lowering<'_> {
                         }
                     }
                     Stage::Lookup(lookup) => {
-                        meaning += &lookup.label();
+                        // A join that adds no column is a filter.
+                        let width = |stage: usize| branch.schemas[stage].fields().len();
+                        let part = if width(index + 1) == width(index) {
+                            &mut filters
+                        } else {
+                            &mut meaning
+                        };
+                        *part += &lookup.label();
                         lookup
                             .side
                             .stages
                             .iter()
                             .flat_map(Stage::exprs)
-                            .for_each(|expr| meaning += &show(expr));
+                            .for_each(|expr| *part += &show(expr));
                     }
                     Stage::Project(_) => {}
                 }
             }
-            for expr in keys.iter().chain(calls) {
-                meaning += &origin_of(branch, branch.stages.len(), expr)?;
+            for key in keys {
+                meaning += &origin_of(branch, branch.stages.len(), key)?;
+            }
+            for (meaning, call) in call_meanings.iter_mut().zip(calls) {
+                *meaning += &origin_of(branch, branch.stages.len(), call)?;
             }
         }
-        Ok(Identity { id: OperatorId(id), label, meaning, filters })
+        Ok(Identity { id: OperatorId(id), label, meaning, calls: call_meanings, filters })
     }
 }
 

@@ -96,6 +96,11 @@ impl<'a> Access<'a> {
         self.holds(space, path, Rights::DESCRIBE)
     }
 
+    /// `path`, for a message about something that the user did not name.
+    pub(crate) fn shown<'p>(&self, space: Space, path: &'p str) -> &'p str {
+        if self.may_describe(space, path) { path } else { "(hidden)" }
+    }
+
     /// The error is the same whether or not the thing exists.
     pub(crate) fn require(&self, space: Space, path: &str, rights: Rights) -> Result<()> {
         match self.lacking(space, path, rights) {

@@ -91,7 +91,9 @@ impl Planner<'_> {
                 let schema = self
                     .state
                     .schema_for_ref(TableReference::partial("information_schema", *table))?;
-                scan(table, ready(schema.table(table))?.ok_or_else(|| missing(&lower.join(".")))?)?
+                let provider =
+                    ready(schema.table(table))?.ok_or_else(|| missing(&lower.join(".")))?;
+                scan(&format!(".information_schema/{table}"), provider)?
             }
             [name] if name.starts_with('$') => match self.definitions.get(*name) {
                 Some(Defined::Query(plan)) => plan.as_ref().clone(),

@@ -6,14 +6,15 @@ use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use datafusion::catalog::Session;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchemaRef, internal_datafusion_err};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{
-    Expr, Extension, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore,
+    Expr, Extension, LogicalPlan, TableScan, UNNAMED_TABLE, UserDefinedLogicalNode,
+    UserDefinedLogicalNodeCore,
 };
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{
@@ -23,7 +24,7 @@ use freshetdb_dataflow::logical::{WindowPlanner, check_subqueries, guard_filters
 
 use super::unwind_exec::CatchPanicExec;
 use crate::access::{self, Access};
-use crate::catalog::Snapshots;
+use crate::catalog::{self, Snapshots};
 use crate::engine::{Engine, upgrade};
 use crate::pools;
 use crate::query::plan_select;
@@ -48,7 +49,10 @@ impl QueryPlanner for PhysicalPlanner {
         let engine = upgrade(&self.0)?;
         let mut state = state_of(session)?.clone();
         let access = Access::connected(&engine, &access::user_of(state.config()))?;
-        let pool = engine.pools.are_in_use().then(|| engine.pools.classify(&access)).transpose()?;
+        // Whatever the pools' limits, it stays possible to see what they are doing.
+        let is_status = is_status(plan)?;
+        let is_governed = engine.pools.are_in_use() && !(is_status && access.is_administrator);
+        let pool = is_governed.then(|| engine.pools.classify(&access)).transpose()?;
         state.config_mut().set_extension(Arc::new(Snapshots::take(&access, plan)?));
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![
             Arc::new(WindowPlanner),
@@ -58,10 +62,26 @@ impl QueryPlanner for PhysicalPlanner {
         check_subqueries(&plan)?;
         let mut plan = planner.create_physical_plan(&plan, &state).await?;
         if let Some(pool) = pool {
-            plan = pools::govern(plan, pool)?;
+            plan = pools::govern(plan, pool, !is_status)?;
         }
         Ok(Arc::new(CatchPanicExec(plan)))
     }
+}
+
+/// Whether `plan` reads only system views, or holds the result of a statement that has run.
+fn is_status(plan: &LogicalPlan) -> Result<bool> {
+    let mut is_status = true;
+    plan.apply_with_subqueries(|node| {
+        is_status &= match node {
+            LogicalPlan::TableScan(TableScan { table_name: name, .. }) => {
+                catalog::is_reserved(name.table()) || name.table() == UNNAMED_TABLE
+            }
+            LogicalPlan::EmptyRelation(empty) => !empty.produce_one_row,
+            other => !other.inputs().is_empty(),
+        };
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(is_status)
 }
 
 /// Wraps the streams in `plan`, from as high up as there is no `LIMIT` below. What stands above a

@@ -19,10 +19,11 @@ use super::{Pool, Share, Slot};
 const SPAWNERS: [&str; 4] =
     ["RepartitionExec", "CoalescePartitionsExec", "SortPreservingMergeExec", "AnalyzeExec"];
 
-/// `plan`, as one that waits for a slot in `pool` and then keeps to its CPU and memory.
+/// `plan`, as one that keeps to the CPU and memory of `pool`, and first waits for a slot if it `queues`.
 pub(crate) fn govern(
     plan: Arc<dyn ExecutionPlan>,
     pool: Arc<Pool>,
+    queues: bool,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let share = Share::current().unwrap_or_else(|| pool.share());
     let wrap = |input, root| {
@@ -37,19 +38,20 @@ pub(crate) fn govern(
         }
         node.map_children(|input| Ok(Transformed::yes(wrap(input, None))))
     })?;
-    Ok(wrap(inside.data, Some(Arc::new(Root { pool, running: Mutex::default() }))))
+    Ok(wrap(inside.data, Some(Arc::new(Root { pool, queues, running: Mutex::default() }))))
 }
 
 #[derive(Debug)]
 struct Root {
     pool: Arc<Pool>,
+    queues: bool,
     /// What the partitions of the plan share while any of them runs.
     running: Mutex<Weak<Running>>,
 }
 
 #[derive(Debug)]
 struct Running {
-    slot: Slot,
+    slot: Option<Slot>,
     share: Arc<Share>,
     context: Arc<TaskContext>,
 }
@@ -81,7 +83,7 @@ impl Root {
             Arc::new(runtime),
         );
         let started = Arc::new(Running {
-            slot: self.pool.enter()?,
+            slot: self.queues.then(|| self.pool.enter()).transpose()?,
             share: Arc::clone(share),
             context: Arc::new(context),
         });
@@ -143,8 +145,8 @@ impl ExecutionPlan for PoolExec {
             self.root.as_ref().map(|root| root.start(&self.share, &context)).transpose()?;
         let (input, share) = (Arc::clone(&self.input), Arc::clone(&self.share));
         let start = async move {
-            if let Some(running) = &running {
-                running.slot.admitted().await;
+            if let Some(slot) = running.as_ref().and_then(|running| running.slot.as_ref()) {
+                slot.admitted().await;
                 share.set_busy(true);
             }
             let batches = input.execute(

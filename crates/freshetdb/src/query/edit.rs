@@ -12,7 +12,7 @@ use super::checkpoints::Checkpoints;
 use super::lifecycle::{halt, launch, reserve_slot};
 use super::registry::Query;
 use crate::engine::Engine;
-use crate::topic::consumers::Consumer;
+use crate::topic::consumers::{self, Consumer};
 use crate::{Error, ReadFrom, Result, Session};
 
 /// What becomes of a query's offsets and state.
@@ -135,8 +135,9 @@ pub(super) fn start(
     }
     if record.options.run || counters.is_some() {
         record.origins = starts.iter().cloned().collect();
-        moved.progress =
-            Some(Checkpoints::begin(record, starts, counters.unwrap_or_default(), commit)?);
+        let progress = Checkpoints::begin(record, starts, counters.unwrap_or_default(), commit)?;
+        consumers::follow(engine, record, &progress, commit)?;
+        moved.progress = Some(progress);
         return Ok(moved);
     }
     // A query that waits to start at LATEST needs none of what is written meanwhile.
@@ -217,10 +218,10 @@ fn carry(
         Ok((executor.snapshot(), old_flow))
     });
     let (snapshot, lost) = match recovered {
-        Ok((snapshot, old_flow)) => snapshot.carry_over(Some(&old_flow), flow, starts),
+        Ok((snapshot, old_flow)) => snapshot.carry_over(Some(&old_flow), flow, starts)?,
         Err(error) => {
             let (snapshot, _) =
-                freshetdb_dataflow::Snapshot::from(progress).carry_over(None, flow, starts);
+                freshetdb_dataflow::Snapshot::from(progress).carry_over(None, flow, starts)?;
             tracing::warn!(query = old.name, "its state cannot be read for an edit: {error}");
             (
                 snapshot,
@@ -234,13 +235,14 @@ fn carry(
         let lost = lost.join("; ");
         if !force {
             let message = format!(
-                "the edit would lose open windows of streaming query `{name}`: {lost}. Add FORCE = TRUE to agree"
+                "the edit would lose open windows of streaming query `{name}`: {lost}. The new text has no window with the same inputs, size and keys and no new aggregate. Add FORCE = TRUE to agree"
             );
             return Err(Error::sql(message, name.span));
         }
         notices.push(format!("streaming query `{name}` has lost open windows: {lost}"));
     }
     announce(record, flow, commit);
+    consumers::follow(engine, record, &snapshot.progress, commit)?;
     Ok(Moved { progress: Some(Checkpoints::resume(engine, record, snapshot, commit)?), notices })
 }
 

@@ -208,6 +208,9 @@ impl Execution {
     }
 
     fn checkpoint_due_at(&self) -> i64 {
+        if self.record.skips_timed_checkpoints {
+            return i64::MAX;
+        }
         self.last_attempt
             .0
             .saturating_add(self.record.options.checkpoint_interval.as_nanos() as i64)

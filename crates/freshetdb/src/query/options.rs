@@ -8,6 +8,7 @@ use freshetdb_sql::sqlparser::ast::{BinaryOperator, Expr};
 use freshetdb_sql::{Body, BodyStatement, OptionValue, Options, Setting};
 use serde::{Deserialize, Serialize};
 
+use super::QueryRecord;
 use crate::planner::TimeSettings;
 use crate::{Error, ReadFrom, Result, pools};
 
@@ -135,24 +136,23 @@ fn disposition(
     Ok([ReadFrom::Earliest, ReadFrom::Latest].get(choice).cloned())
 }
 
-/// The consumer that the text names, in lower case. Of YDB's other pragmas, those that ask for what
-/// Freshet does anyway are accepted.
-pub(super) fn consumer(body: &Body) -> Result<Option<String>> {
-    let mut consumer = None;
+/// Of YDB's pragmas that set nothing, those that ask for what Freshet does anyway are accepted.
+pub(super) fn apply_pragmas(body: &Body, record: &mut QueryRecord) -> Result<()> {
+    (record.consumer, record.skips_timed_checkpoints) = (None, false);
     for statement in &body.statements {
         let BodyStatement::Pragma(pragma) = statement else { continue };
-        let fault = match pragma.key.as_str() {
-            "pq.consumer" if consumer.replace(pragma.text()?.to_lowercase()).is_none() => continue,
-            "pq.consumer" => "is given twice",
-            "featurer010" => continue,
-            "pq.enablededuplication" if pragma.boolean()? => continue,
-            "ydb.disablecheckpoints" if !pragma.boolean()? => continue,
-            "pq.enablededuplication" | "ydb.disablecheckpoints" => {
-                "cannot turn exactly-once off; leave it out"
+        let refuse = |fault| Err(Error::sql(format!("PRAGMA {} {fault}", pragma.key), pragma.span));
+        match pragma.key.as_str() {
+            "pq.consumer" if record.consumer.is_some() => return refuse("is given twice"),
+            "pq.consumer" => record.consumer = Some(pragma.text()?.to_lowercase()),
+            "ydb.disablecheckpoints" => record.skips_timed_checkpoints = pragma.boolean()?,
+            "featurer010" => {}
+            "pq.enablededuplication" if pragma.boolean()? => {}
+            "pq.enablededuplication" => {
+                return refuse("cannot turn exactly-once off; leave it out");
             }
-            _ => "is not supported; the pragma that has an effect is pq.Consumer",
-        };
-        return Err(Error::sql(format!("PRAGMA {} {fault}", pragma.key), pragma.span));
+            _ => return refuse("is not supported; pq.Consumer and ydb.DisableCheckpoints are"),
+        }
     }
-    Ok(consumer)
+    Ok(())
 }

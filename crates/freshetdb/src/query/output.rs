@@ -9,7 +9,7 @@ use super::QueryRecord;
 use crate::Result;
 use crate::engine::Engine;
 use crate::sys::rejected;
-use crate::topic::consumers::Consumer;
+use crate::topic::consumers;
 use crate::write::{Changes, Destination};
 
 /// `committed` has each output's last watermarks. Returns how many output rows were set aside
@@ -99,20 +99,7 @@ async fn changes(
     }
     if let Some(record) = &step.record {
         changes.commit.journal_append(query.id, record.after.step, record.encode()?.into());
-        for source in record.after.sources.iter().filter(|_| query.consumer.is_some()) {
-            let consumers = engine
-                .store
-                .topic(source.topic)
-                .map(|topic| Consumer::all(topic.spec()))
-                .transpose()?;
-            if let Some(consumer) = consumers
-                .as_ref()
-                .zip(query.consumer.as_ref())
-                .and_then(|(all, name)| all.get(name))
-            {
-                consumer.move_to(source.topic, &source.offsets, &mut changes.commit)?;
-            }
-        }
+        consumers::follow(engine, query, &record.after, &mut changes.commit)?;
     }
     Ok(changes)
 }

@@ -34,6 +34,9 @@ pub(crate) struct QueryRecord {
     /// What `PRAGMA pq.Consumer` names, in lower case.
     #[serde(default)]
     pub consumer: Option<String>,
+    /// `PRAGMA ydb.DisableCheckpoints`: no checkpoint is taken just because time has passed.
+    #[serde(default)]
+    pub skips_timed_checkpoints: bool,
     pub settings: Settings,
     pub options: QueryOptions,
     /// Every topic, table and view that it needs, in lower case.
@@ -129,7 +132,7 @@ impl QueryRecord {
     pub(super) fn plan_as(&self, engine: &Arc<Engine>, user: &str) -> Result<Dataflow> {
         let (mut state, body) =
             (self.settings.state(engine)?, self.settings.dialect().parse_body(&self.text)?);
-        Access::of(engine, user)?.require_outputs(&body)?;
+        Access::connected(engine, user)?.require_outputs(&body)?;
         access::act_as(engine, &mut state, user);
         Planner::streaming(engine, &state, self.options.time, self.inputs.clone())
             .pinned(&self.widths)
@@ -138,7 +141,7 @@ impl QueryRecord {
 
     /// Refuses a user who lacks a right that the text needs, even if the text no longer plans.
     pub(super) fn check_rights_of(&self, engine: &Arc<Engine>, user: &str) -> Result<()> {
-        Access::of(engine, user)?.require_reading(self.reads())?;
+        Access::connected(engine, user)?.require_reading(self.reads())?;
         match self.plan_as(engine, user) {
             Err(denied @ Error::Denied { .. }) => Err(denied),
             _ => Ok(()),

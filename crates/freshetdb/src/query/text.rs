@@ -6,7 +6,7 @@ use freshetdb_dataflow::Dataflow;
 use freshetdb_sql::{Body, Name};
 
 use super::{QueryRecord, options};
-use crate::engine::Engine;
+use crate::access::{Access, Rights, Space};
 use crate::planner::Planner;
 use crate::settings::Settings;
 use crate::topic::consumers::{self, Consumer};
@@ -22,7 +22,7 @@ pub(super) fn set_text(
 ) -> Result<Dataflow> {
     let (engine, state) = (&session.engine, session.state());
     session.access()?.require_outputs(&body)?;
-    record.consumer = options::consumer(&body)?;
+    options::apply_pragmas(&body, record)?;
     let mut planner = Planner::streaming(engine, &state, record.options.time, BTreeMap::new());
     let flow = planner.body(&body)?;
     // A `$name` that no INSERT uses reads nothing.
@@ -34,12 +34,13 @@ pub(super) fn set_text(
     record.settings = Settings::of(engine, &state);
     (record.uses, record.inputs, record.widths) = (planner.uses, planner.inputs, planner.widths);
     (record.tables, record.outputs) = (flow.tables(), flow.outputs());
-    check_outputs(engine, name, record)?;
-    check_consumer(engine, name, record)?;
+    check_outputs(&session.access()?, name, record)?;
+    check_consumer(&session.access()?, name, record)?;
     Ok(flow)
 }
 
-fn check_outputs(engine: &Engine, name: &Name, record: &QueryRecord) -> Result<()> {
+fn check_outputs(access: &Access, name: &Name, record: &QueryRecord) -> Result<()> {
+    let engine = access.engine;
     let upstream = engine.queries.upstream_of(record);
     for id in &record.outputs {
         let output = Destination::with_id(engine, *id)?;
@@ -48,7 +49,10 @@ fn check_outputs(engine: &Engine, name: &Name, record: &QueryRecord) -> Result<(
             upstream.iter().map(|query| query.record()).find(|query| query.reads().contains(id));
         let cycle = match reader {
             _ if record.reads().contains(id) => "it also reads".to_owned(),
-            Some(reader) => format!("comes back to it through streaming query `{}`", reader.name),
+            Some(reader) => format!(
+                "comes back to it through streaming query `{}`",
+                access.shown(Space::Query, &reader.name)
+            ),
             None => continue,
         };
         let written = output.name();
@@ -62,14 +66,22 @@ fn check_outputs(engine: &Engine, name: &Name, record: &QueryRecord) -> Result<(
     Ok(())
 }
 
-fn check_consumer(engine: &Engine, name: &Name, record: &QueryRecord) -> Result<()> {
+fn check_consumer(access: &Access, name: &Name, record: &QueryRecord) -> Result<()> {
+    let engine = access.engine;
     let Some(consumer) = &record.consumer else { return Ok(()) };
     for topic in record.inputs.keys().filter_map(|&topic| engine.store.topic(topic)) {
+        let found = Consumer::all(topic.spec())?.remove(consumer);
+        // Moving it lets retention remove rows.
+        if found.as_ref().is_some_and(|found| found.important) {
+            access.require(Space::Object, &topic.spec().name, Rights::ALTER)?;
+        }
         let fault = match consumers::reader(engine, topic.id(), consumer) {
-            _ if !Consumer::all(topic.spec())?.contains_key(consumer) => {
+            _ if found.is_none() => {
                 "does not exist; ALTER TOPIC ... ADD CONSUMER makes it".to_owned()
             }
-            Some(other) if other != record.name => format!("is used by streaming query `{other}`"),
+            Some(other) if other != record.name => {
+                format!("is used by streaming query `{}`", access.shown(Space::Query, &other))
+            }
             _ => continue,
         };
         return Err(Error::sql(

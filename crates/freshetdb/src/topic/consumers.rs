@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::execution::SessionState;
+use freshetdb_dataflow::Progress;
 use freshetdb_sql::Options;
 use freshetdb_sql::admin::ConsumerAction;
 use freshetdb_sql::sqlparser::ast::Ident;
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::access::{Access, Space};
 use crate::catalog::{self, quote};
 use crate::engine::Engine;
+use crate::query::QueryRecord;
 use crate::sys::Columns;
 use crate::{Error, ReadFrom, Result};
 
@@ -24,7 +26,7 @@ pub(crate) struct Consumer {
     pub id: u64,
     pub name: String,
     /// Whether `retention_period` waits for it.
-    important: bool,
+    pub important: bool,
     /// It skips what was written before this time.
     pub read_from: Option<i64>,
 }
@@ -50,12 +52,7 @@ impl Consumer {
             .map_or(Ok(Vec::new()), |stored| catalog::decode(&self.key(), &stored))
     }
 
-    pub(crate) fn move_to(
-        &self,
-        topic: TopicId,
-        offsets: &[u64],
-        commit: &mut Commit,
-    ) -> Result<()> {
+    fn move_to(&self, topic: TopicId, offsets: &[u64], commit: &mut Commit) -> Result<()> {
         commit.put(self.key(), catalog::encode(&offsets)?);
         match self.important {
             true => commit.set_hold(topic, self.id, offsets.to_vec()),
@@ -191,6 +188,24 @@ pub(super) fn change(
             }
         }
     })
+}
+
+/// Adds to `commit` the move of a query's consumer, if it has one, to where the query stands.
+pub(crate) fn follow(
+    engine: &Engine,
+    query: &QueryRecord,
+    progress: &Progress,
+    commit: &mut Commit,
+) -> Result<()> {
+    let Some(name) = &query.consumer else { return Ok(()) };
+    for source in &progress.sources {
+        if let Some(topic) = engine.store.topic(source.topic)
+            && let Some(consumer) = Consumer::all(topic.spec())?.get(name)
+        {
+            consumer.move_to(source.topic, &source.offsets, commit)?;
+        }
+    }
+    Ok(())
 }
 
 /// The query that reads `topic` through this consumer.

@@ -48,12 +48,7 @@ impl StreamWrite {
             offset.map(|offset| offset.integer()).transpose()?,
         );
         if stream.spec.target != destination.id() {
-            let target = Destination::with_id(engine, stream.spec.target)?;
-            let message = format!(
-                "write stream {name} is on `{}`, not on `{}`",
-                target.name(),
-                destination.name()
-            );
+            let message = format!("write stream {name} is not on `{}`", destination.name());
             return Err(Error::refused(WriteCode::InvalidArgument, message).at(name.span));
         }
         stream.after(StreamCall::Append { offset, rows: 0 }, None, engine.clock.now())?;

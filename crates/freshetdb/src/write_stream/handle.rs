@@ -122,7 +122,7 @@ impl WriteStream {
     pub async fn flush(&self, offset: u64) -> Result<()> {
         let (stream, writer) = self.named()?;
         self.require_rights(stream)?;
-        flush(&self.session.engine, stream, Some(offset), Some(writer)).await.map(drop)
+        flush(&self.session, stream, Some(offset), Some(writer)).await.map(drop)
     }
 
     /// Ends the stream's appends, after those that have been sent, and returns its number of rows.

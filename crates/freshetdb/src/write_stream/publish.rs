@@ -7,6 +7,7 @@ use freshetdb_sql::Name;
 use freshetdb_store::{Error as StoreError, RowSet, Stream, StreamCall, StreamType, Table};
 
 use super::{named, report_hidden_rows};
+use crate::access::{Rights, Space};
 use crate::engine::Engine;
 use crate::write::{Changes, Destination, Staging};
 use crate::{Error, Result, Session, WriteCode};
@@ -41,11 +42,12 @@ async fn publish(
 
 /// Publishes the rows up to and including `offset`, or all. Returns how many were new.
 pub(crate) async fn flush(
-    engine: &Engine,
+    session: &Session,
     stream: &Stream,
     offset: Option<u64>,
     writer: Option<u64>,
 ) -> Result<u64> {
+    let engine = &*session.engine;
     loop {
         let (stream, hidden) = current(engine, stream)?;
         let (from, end) = (stream.position.visible_rows, stream.position.end_offset);
@@ -69,7 +71,7 @@ pub(crate) async fn flush(
         match changes.submit(engine).await.await {
             Ok(_) => return Ok(through + 1 - from),
             Err(StoreError::Conflict { .. }) => {}
-            Err(error) => return Err(Error::from(error).after_rows(from as usize)),
+            Err(error) => return Err(refusal(session, error).after_rows(from as usize)),
         }
     }
 }
@@ -93,7 +95,8 @@ pub(crate) async fn finalize(
 }
 
 /// Publishes the rows of all the streams, in the order given, or of none. Returns their number.
-pub(crate) async fn commit(engine: &Engine, names: &[Name]) -> Result<u64> {
+pub(crate) async fn commit(session: &Session, names: &[Name]) -> Result<u64> {
+    let engine = &*session.engine;
     let (mut changes, mut streams, mut seen) = (Changes::default(), Vec::new(), HashSet::new());
     for name in names {
         let (stream, hidden) = current(engine, &named(engine, name)?)?;
@@ -117,6 +120,18 @@ pub(crate) async fn commit(engine: &Engine, names: &[Name]) -> Result<u64> {
         let rows = hidden.rows().clone();
         changes = publish(engine, &stream, hidden, rows, changes).await?;
     }
-    changes.submit(engine).await.await?;
+    changes.submit(engine).await.await.map_err(|error| refusal(session, error))?;
     Ok(rows)
+}
+
+/// Another user may have written the rows, so a key is shown only to one who may read the table.
+fn refusal(session: &Session, mut error: StoreError) -> Error {
+    if let StoreError::DuplicateKeys { table, key, .. } = &mut error
+        && !session
+            .access()
+            .is_ok_and(|access| access.holds(Space::Object, table, Rights::SELECT_ROW))
+    {
+        "(hidden)".clone_into(key);
+    }
+    error.into()
 }

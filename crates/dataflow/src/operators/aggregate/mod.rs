@@ -39,6 +39,7 @@ pub(crate) struct Aggregation {
     pub id: OperatorId,
     pub label: String,
     pub meaning: String,
+    pub calls: Vec<String>,
     pub filters: String,
     pub windows: Windows,
     /// For each `GROUP BY` key that is a bound of the window, its distance from the start.
@@ -55,15 +56,17 @@ pub(crate) struct Aggregation {
 pub(crate) struct Identity {
     pub id: OperatorId,
     pub label: String,
-    /// What its state stands for, in terms of its sources' columns and not of the text's names.
+    /// Its inputs, windows and keys, in terms of its sources' columns and not of the text's names.
     pub meaning: String,
+    /// Each function, in the same terms.
+    pub calls: Vec<String>,
     /// The filters on its inputs, in the same terms.
     pub filters: String,
 }
 
 impl Aggregation {
     pub(crate) fn new(
-        Identity { id, label, meaning, filters }: Identity,
+        Identity { id, label, meaning, calls, filters }: Identity,
         windows: Windows,
         bounds: Vec<Option<i64>>,
         functions: Vec<Function>,
@@ -83,6 +86,7 @@ impl Aggregation {
             id,
             label,
             meaning,
+            calls,
             filters,
             windows,
             bounds,
