@@ -78,32 +78,37 @@ impl Session {
 
     /// Runs one statement, and tells a query from a statement that returns no rows.
     pub async fn execute(&self, sql: &str) -> Result<Outcome> {
-        let run = async {
-            let statement = dialect::parse(self, sql)?;
-            self.access()?.authorize(&statement)?;
-            if !self.engine.pools.are_in_use() {
-                return self.run(statement).await;
-            }
-            // A statement's query takes its slot when it runs, and `COPY FROM` has none.
-            let pool = self.engine.pools.classify(&self.access()?)?;
-            let slot = matches!(statement, Statement::CopyFrom { .. })
-                .then(|| pool.enter())
-                .transpose()?;
-            let share = pool.share();
-            if let Some(slot) = &slot {
-                slot.admitted().await;
-                share.set_busy(true);
-            }
-            share.run(slot.is_some(), Box::pin(self.run(statement))).await
-        };
-        run.await.map_err(|error| match (error, self.access()) {
+        self.run_in_pool(sql).await.map_err(|error| self.for_user(sql, error))
+    }
+
+    async fn run_in_pool(&self, sql: &str) -> Result<Outcome> {
+        let (statement, access) = (dialect::parse(self, sql)?, self.access()?);
+        access.authorize(&statement)?;
+        if !self.engine.pools.are_in_use() {
+            return self.run(statement).await;
+        }
+        // A statement's query takes its slot when it runs, and `COPY FROM` has none.
+        let pool = self.engine.pools.classify(&access)?;
+        let slot =
+            matches!(statement, Statement::CopyFrom { .. }).then(|| pool.enter()).transpose()?;
+        let share = pool.share();
+        if let Some(slot) = &slot {
+            slot.admitted().await;
+            share.set_busy(true);
+        }
+        share.run(slot.is_some(), Box::pin(self.run(statement))).await
+    }
+
+    /// `error` without the names that the user may not see, and with advice on the dialect.
+    fn for_user(&self, sql: &str, error: Error) -> Error {
+        match (error, self.access()) {
             (Error::InUse { name, user_kind, user }, Ok(access)) => {
                 let space =
                     if user_kind == ObjectKind::View { Space::Object } else { Space::Query };
                 Error::InUse { name, user_kind, user: access.shown(space, &user).to_owned() }
             }
             (error, _) => dialect::advise(self, sql, error),
-        })
+        }
     }
 
     async fn run(&self, statement: Statement) -> Result<Outcome> {

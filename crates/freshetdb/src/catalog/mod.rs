@@ -14,7 +14,7 @@ use datafusion::execution::SessionState;
 use freshetdb_sql::{Name, ObjectKind};
 use freshetdb_store::{Commit, Table, Topic};
 
-pub(crate) use record::{decode, encode};
+pub(crate) use record::{decode, encode, encode_text};
 pub(crate) use schema::catalog_list;
 pub(crate) use show::{describe, quote, quote_text, show_create, show_objects};
 pub(crate) use snapshots::Snapshots;

@@ -40,3 +40,8 @@ pub(crate) fn decode<T: DeserializeOwned>(key: &str, bytes: &[u8]) -> Result<T> 
     }
     Ok(serde_json::from_str(record.get()).map_err(damaged)?)
 }
+
+/// For a property of a topic or table.
+pub(crate) fn encode_text(record: &impl Serialize) -> Result<String> {
+    Ok(String::from_utf8_lossy(&encode(record)?).into_owned())
+}

@@ -7,7 +7,7 @@ use freshetdb_dataflow::METADATA_COLUMNS;
 use freshetdb_sql::sqlparser::ast::{
     self, Ident, ObjectName, Spanned, TableAlias, TableFactor, Value, VisitMut,
 };
-use freshetdb_sql::{Name, Options, Query, read_index, yql};
+use freshetdb_sql::{Name, Options, Query, read_index};
 
 use super::json_columns::{json_columns, with_documents};
 use super::read::Shown;
@@ -248,7 +248,12 @@ impl Binder<'_, '_> {
             }
         };
         let relation = Relation { plan, alias: alias.name.value.clone(), metadata };
-        *factor = yql::table(Relation::reference(self.relations.len()), alias.clone(), Vec::new());
+        *factor = freshetdb_sql::named_table(
+            Relation::reference(self.relations.len()),
+            Some(alias.clone()),
+            None,
+            Vec::new(),
+        );
         self.relations.push(relation);
         Ok(())
     }

@@ -58,10 +58,7 @@ impl Definition {
     }
 
     pub(super) fn store_in(&self, spec: &mut TableSpec) -> Result<()> {
-        spec.properties.insert(
-            PROPERTY.to_owned(),
-            String::from_utf8_lossy(&catalog::encode(self)?).into_owned(),
-        );
+        spec.properties.insert(PROPERTY.to_owned(), catalog::encode_text(self)?);
         Ok(())
     }
 

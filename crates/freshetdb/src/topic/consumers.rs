@@ -175,10 +175,7 @@ pub(super) fn change(
         );
         consumers.insert(name.to_lowercase(), consumer);
     }
-    spec.properties.insert(
-        PROPERTY.to_owned(),
-        String::from_utf8_lossy(&catalog::encode(&consumers)?).into_owned(),
-    );
+    spec.properties.insert(PROPERTY.to_owned(), catalog::encode_text(&consumers)?);
     Ok(move |commit: &mut Commit| {
         dropped.into_iter().for_each(|key| commit.delete(key));
         for (holder, offsets) in holds {

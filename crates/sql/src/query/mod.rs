@@ -237,3 +237,24 @@ fn enclosing_subquery(tokens: &[TokenWithSpan]) -> Option<usize> {
     }
     None
 }
+
+/// A table that is read by its name, or with `args` a table function.
+pub fn named_table(
+    name: ast::Ident,
+    alias: Option<ast::TableAlias>,
+    args: Option<ast::TableFunctionArgs>,
+    with_hints: Vec<Expr>,
+) -> ast::TableFactor {
+    ast::TableFactor::Table {
+        name: ast::ObjectName::from(vec![name]),
+        alias,
+        args,
+        with_hints,
+        version: None,
+        with_ordinality: false,
+        partitions: Vec::new(),
+        json_path: None,
+        sample: None,
+        index_hints: Vec::new(),
+    }
+}

@@ -9,6 +9,7 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Span, Token};
 
 use super::lift::select_all_from;
+use super::named_table;
 use crate::error::{Error, Result};
 
 /// A window table function. Its last parameter is optional.
@@ -55,21 +56,11 @@ pub(super) fn normalise(table: &mut TableFactor) -> Result<()> {
         .ok_or_else(|| signature.misuse("DESCRIPTOR takes one column", span))?;
     let alias = alias.take().or_else(|| implied_alias(&input));
     let args = [Expr::Subquery(input), time].into_iter().chain(arguments);
-    *table = TableFactor::Table {
-        name: ObjectName::from(vec![Ident::with_span(span, signature.name)]),
-        alias,
-        args: Some(TableFunctionArgs {
-            args: args.map(|arg| FunctionArg::Unnamed(FunctionArgExpr::Expr(arg))).collect(),
-            settings: None,
-        }),
-        with_hints: Vec::new(),
-        version: None,
-        with_ordinality: false,
-        partitions: Vec::new(),
-        json_path: None,
-        sample: None,
-        index_hints: Vec::new(),
+    let args = TableFunctionArgs {
+        args: args.map(|arg| FunctionArg::Unnamed(FunctionArgExpr::Expr(arg))).collect(),
+        settings: None,
     };
+    *table = named_table(Ident::with_span(span, signature.name), alias, Some(args), Vec::new());
     Ok(())
 }
 

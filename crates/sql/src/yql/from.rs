@@ -7,9 +7,10 @@ use sqlparser::ast::{
 use sqlparser::tokenizer::{Span, Token};
 
 use super::FLATTEN;
-use super::tree::{call, derived, number, query_of, select_all, table, table_alias, text};
+use super::tree::{call, derived, number, query_of, select_all, table_alias, text};
 use super::types::Type;
 use crate::duration::unparenthesised;
+use crate::query::named_table;
 use crate::reader::Reader;
 use crate::{Error, OptionValue, Options, Result};
 
@@ -140,7 +141,7 @@ impl Reader<'_> {
             hints.push(number(self.scope().reads.len()));
             self.scope().reads.push(read_options(options)?);
         }
-        Ok(Source { table: table(path, table_alias(name.clone()), hints), name })
+        Ok(Source { table: named_table(path, Some(table_alias(name.clone())), None, hints), name })
     }
 
     /// The arguments of [`FLATTEN`] for each step of what follows that word.

@@ -21,7 +21,7 @@ mod walk;
 pub(crate) use change::prepare_values;
 pub(crate) use names::Scope;
 pub(crate) use tokens::tokenize;
-pub use tree::{arguments_of, table, text, text_of, typed};
+pub use tree::{arguments_of, text, text_of, typed};
 pub use types::JSON;
 
 /// `(__yql('operation', arguments...) + NULL)` is an operation whose meaning depends on the types

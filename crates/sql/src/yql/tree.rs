@@ -149,19 +149,3 @@ pub(super) fn table_alias(name: Ident) -> TableAlias {
 pub(super) fn derived(subquery: Box<ast::Query>, alias: TableAlias) -> TableFactor {
     TableFactor::Derived { lateral: false, subquery, alias: Some(alias), sample: None }
 }
-
-/// A table that is read by its name.
-pub fn table(name: Ident, alias: TableAlias, with_hints: Vec<Expr>) -> TableFactor {
-    TableFactor::Table {
-        name: ObjectName::from(vec![name]),
-        alias: Some(alias),
-        args: None,
-        with_hints,
-        version: None,
-        with_ordinality: false,
-        partitions: Vec::new(),
-        json_path: None,
-        sample: None,
-        index_hints: Vec::new(),
-    }
-}
