@@ -390,3 +390,41 @@ async fn moving_an_important_consumer_needs_alter_and_running_needs_connect() {
     assert!(refusal(&db.session, "WAIT FOR STREAMING QUERY mine").await.contains("CONNECT"));
     db.run_all(&["GRANT CONNECT ON `/` TO ann", "WAIT FOR STREAMING QUERY mine"]).await;
 }
+
+#[tokio::test]
+async fn a_delete_that_goes_by_name_needs_erase_row() {
+    let (db, ann) = populated().await;
+    db.run_all(&[
+        "INSERT INTO t VALUES (1, 1)",
+        "GRANT SELECT, UPDATE ROW, CREATE TABLE ON `/` TO ann",
+    ])
+    .await;
+    text(&ann, "SET dialect = 'yql'").await;
+    let delete = "INSERT INTO t SELECT 1 AS k, 'DELETE' AS _CHANGE_TYPE";
+    for sql in [delete, &format!("CREATE STREAMING QUERY d AS DO BEGIN {delete} FROM e END DO")] {
+        assert!(refusal(&ann, sql).await.contains("ERASE ROW on `t`"), "{sql}");
+    }
+    db.run("GRANT ERASE ROW ON t TO ann").await;
+    text(&ann, delete).await;
+    assert_eq!(db.run("SELECT count(*) FROM t").await, ["0"]);
+}
+
+#[tokio::test]
+async fn replacing_a_table_that_came_meanwhile_needs_remove_schema() {
+    let (db, ann) = populated().await;
+    db.run_all(&[
+        "GRANT CREATE TABLE ON `/` TO ann",
+        "CREATE RESOURCE POOL CLASSIFIER slow WITH (RESOURCE_POOL = 'p', MEMBER_NAME = 'ann')",
+        "ALTER RESOURCE POOL p SET (CONCURRENT_QUERY_LIMIT = 1)",
+        "ALTER STREAMING QUERY q SET (RESOURCE_POOL = p)",
+    ])
+    .await;
+    let meanwhile = async {
+        db.until("SELECT max(QueuedQueries) FROM `.sys/resource_pools`", "1").await;
+        db.run_all(&["CREATE TABLE x AS SELECT 1 AS n", "DROP STREAMING QUERY q"]).await;
+    };
+    let (message, ()) =
+        tokio::join!(refusal(&ann, "CREATE OR REPLACE TABLE x AS SELECT 2 AS n"), meanwhile);
+    assert!(message.contains("REMOVE SCHEMA on `x`"), "{message}");
+    assert_eq!(db.run("SELECT n FROM x").await, ["1"]);
+}

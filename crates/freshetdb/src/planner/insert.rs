@@ -18,6 +18,7 @@ use self::options::InsertOptions;
 use super::Planner;
 use super::assign::{JSON_VALUE, assign};
 use super::values::{are_messages, plain_values, plan_values};
+use crate::access::{self, Access, Rights, Space};
 use crate::write::{Destination, Layout};
 use crate::{Error, Result, sys};
 
@@ -50,6 +51,11 @@ impl Planner<'_> {
         self.uses.insert(layout.name.to_lowercase());
         let width = self.width(layout.id, layout.columns.fields().len());
         let given = given_columns(insert, layout, width)?;
+        // Authorizing the statement saw only its column list, and YQL takes names from the query.
+        if layout.takes_changes(&given) {
+            let access = Access::of(self.engine, &access::user_of(self.state.config()))?;
+            access.require(Space::Object, &layout.name, Rights::ERASE_ROW)?;
+        }
         let values = plain_values(insert);
         if let Some(messages) = values.filter(|values| layout.raw && are_messages(insert, values)) {
             return Ok((plan_values(self.state, messages, layout, &[0], None)?, given));

@@ -11,6 +11,7 @@ use freshetdb_store::{Commit, TableSpec};
 
 use super::definition::{PARTITION_VALUE, RESERVED};
 use super::{Definition, PARTITION_COLUMNS};
+use crate::access::{Rights, Space};
 use crate::catalog::{self, Object};
 use crate::engine::Engine;
 use crate::planner::{Planner, default_formula, partition_formula};
@@ -81,6 +82,10 @@ pub(crate) async fn create(
             let engine = &session.engine;
             let _ddl = engine.ddl.lock().await;
             let Some(replaced) = claim(engine, &name)? else { return Ok(None) };
+            // The table that it replaces may have come since the statement was authorized.
+            if replaced.is_some() {
+                session.access()?.require(Space::Object, &name.text, Rights::REMOVE)?;
+            }
             if let Some(source) = source {
                 let (source, id) = (catalog::table(engine, &source)?, engine.store.new_id());
                 let mut spec = TableSpec::clone(source.spec());
