@@ -74,3 +74,50 @@ async fn a_query_over_its_memory_fails_alone() {
     let error = db.try_rows(join).await.unwrap_err().to_string();
     assert!(error.contains("OVERLOADED"), "{error}");
 }
+
+#[tokio::test]
+async fn one_query_gets_its_part_of_the_pools_memory() {
+    let db =
+        TestDb::open(Storage::memory(), Database::builder().with_memory_limit(100 << 20)).await;
+    let join = "SELECT count(*) FROM t AS a JOIN t AS b ON a.n = b.n";
+    db.run_all(&[
+        "CREATE TABLE t AS SELECT value AS n FROM range(100000)",
+        "ALTER RESOURCE POOL default SET (TOTAL_MEMORY_LIMIT_PERCENT_PER_NODE = 50)",
+        join,
+        "ALTER RESOURCE POOL default SET (QUERY_MEMORY_LIMIT_PERCENT_PER_NODE = 1)",
+    ])
+    .await;
+    let error = db.try_rows(join).await.unwrap_err().to_string();
+    assert!(
+        error.contains(
+            "query_memory_limit_percent_per_node of resource pool `default` allows 524288"
+        ),
+        "{error}"
+    );
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_query_waits_while_the_load_is_above_the_threshold() {
+    let db = TestDb::new().await;
+    db.run_all(&[
+        "CREATE TOPIC e (n BIGINT)",
+        "CREATE RESOURCE POOL p WITH (DATABASE_LOAD_CPU_THRESHOLD = 0)",
+    ])
+    .await;
+    let endless = db.session.sql("SELECT max(value) FROM range(1000000000000)").await.unwrap();
+    let load = tokio::spawn(endless.collect());
+    db.until("SELECT max(CpuSeconds) > 0.3 FROM `.sys/resource_pools`", "true").await;
+    db.run("CREATE STREAMING QUERY q WITH (RESOURCE_POOL = p) AS INSERT INTO `.sys/blackhole` SELECT n FROM e").await;
+    let status =
+        "SELECT Status, Issues LIKE '%database_load_cpu_threshold%' FROM `.sys/streaming_queries`";
+    assert_eq!(db.run(status).await, ["STARTING true"]);
+
+    load.abort();
+    // Asking is load too, so it is done seldom.
+    patiently(async {
+        while db.run(status).await != ["RUNNING false"] {
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        }
+    })
+    .await;
+}

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use freshetdb::datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use freshetdb::runtime::{Storage, StoreOptions};
 use freshetdb::{Database, INSERT_ID_WINDOW, InsertAll, JsonRow, Result, WriteCode};
 use futures::future::{join_all, try_join_all};
 
-use crate::support::{TestDb, numbers};
+use crate::support::{TestDb, numbers, patiently};
 
 fn code<T>(outcome: Result<T>) -> Option<WriteCode> {
     outcome.err()?.code()
@@ -167,4 +168,26 @@ async fn an_insert_id_is_stored_once_within_its_window() {
         assert_eq!(db.session.insert_all("t", rows.clone()).await.unwrap().duplicates, [1]);
         assert_eq!(db.session.insert_all("t", rows.clone()).await.unwrap().rows, 0);
     }
+}
+
+#[tokio::test]
+async fn a_pending_stream_outgrows_the_memory_for_rows_and_survives_a_crash() {
+    let options = StoreOptions {
+        flush_bytes: 64 << 10,
+        max_tail_bytes: 256 << 10,
+        ..StoreOptions::default()
+    };
+    let builder =
+        || Database::builder().with_memory_limit(1 << 20).with_store_options(options.clone());
+    let mut db = TestDb::open(Storage::memory(), builder()).await;
+    db.run_all(&["CREATE TABLE t (n BIGINT)", "CREATE WRITE STREAM s ON t WITH (TYPE = PENDING)"])
+        .await;
+    let stream = db.session.write_stream("s").await.unwrap();
+    for first in (0..400_000).step_by(4000) {
+        patiently(stream.append(numbers("n", first..first + 4000), None)).await.unwrap();
+    }
+    db.reopen(builder()).await;
+    assert_eq!(db.run("SELECT count(*) FROM t").await, ["0"]);
+    db.run_all(&["FINALIZE WRITE STREAM s", "COMMIT WRITE STREAM s"]).await;
+    assert_eq!(db.run("SELECT count(*), sum(n) FROM t").await, ["400000 79999800000"]);
 }

@@ -25,6 +25,12 @@ pub async fn run() -> Result<()> {
     println!("no cap: {:.1}% of the CPU", cpu_percent().await);
     end(session, "unlimited").await?;
 
+    let half_of_half =
+        "total_cpu_limit_percent_per_node = 50, query_cpu_limit_percent_per_node = 50";
+    backfill(session, "single", half_of_half).await?;
+    println!("one query, 50% of a cap of 50%: {:.1}% of the CPU", cpu_percent().await);
+    end(session, "single").await?;
+
     backfill(session, "capped", "total_cpu_limit_percent_per_node = 25").await?;
     println!("streaming query, cap of 25%: {:.1}% of the CPU", cpu_percent().await);
     session.sql("DROP STREAMING QUERY capped").await?;

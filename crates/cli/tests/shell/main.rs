@@ -7,4 +7,5 @@ mod scripts;
 mod streaming;
 mod support;
 mod terminal;
+mod users;
 mod yql;
