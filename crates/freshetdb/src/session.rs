@@ -168,7 +168,9 @@ impl Session {
                 query::wait_for(self, &name, timeout).await?;
                 done("WAIT FOR", None)
             }
-            Statement::ExplainStreamingQuery { name } => self.batch(query::explain(engine, &name)?),
+            Statement::ExplainStreamingQuery { name, analyze: false } => {
+                self.batch(query::explain(engine, &name)?)
+            }
             Statement::Describe { name } => self.batch(catalog::describe(self, &name)?),
             Statement::ShowObjects(kind) => {
                 self.batch(catalog::show_objects(&self.access()?, kind)?)

@@ -6,6 +6,7 @@ use sqlparser::tokenizer::Token;
 use crate::admin::ConsumerAction;
 use crate::column::{Column, check_distinct};
 use crate::error::{Error, Result};
+use crate::name::Name;
 use crate::options::Options;
 use crate::reader::Reader;
 use crate::statement::{ObjectKind, Statement};
@@ -116,12 +117,32 @@ impl Reader<'_> {
     pub(crate) fn create_view(&mut self, or_replace: bool) -> Result<Statement> {
         let if_not_exists = self.if_not_exists(or_replace)?;
         let name = self.name()?;
-        let columns =
-            if *self.peek(0) == Token::LParen { self.column_names()? } else { Vec::new() };
+        let columns = self.view_columns()?;
         self.refuse("CREATE VIEW ... ", &["WITH"])?;
         self.expect("AS")?;
         let query = self.query()?;
         Ok(Statement::CreateView { name, or_replace, if_not_exists, columns, query })
+    }
+
+    pub(crate) fn create_materialized_view(&mut self, or_replace: bool) -> Result<Statement> {
+        let if_not_exists = self.if_not_exists(or_replace)?;
+        let name = self.name()?;
+        let columns = self.view_columns()?;
+        let options = self.final_options()?;
+        self.expect("AS")?;
+        let query = self.query()?;
+        Ok(Statement::CreateMaterializedView {
+            name,
+            or_replace,
+            if_not_exists,
+            columns,
+            options,
+            query,
+        })
+    }
+
+    fn view_columns(&mut self) -> Result<Vec<Ident>> {
+        if *self.peek(0) == Token::LParen { self.column_names() } else { Ok(Vec::new()) }
     }
 
     pub(crate) fn create_streaming_query(&mut self, or_replace: bool) -> Result<Statement> {
@@ -153,10 +174,21 @@ impl Reader<'_> {
     }
 
     pub(crate) fn drop_object(&mut self, kind: ObjectKind) -> Result<Statement> {
+        let (name, if_exists) = self.dropped()?;
+        Ok(Statement::Drop { kind, name, if_exists })
+    }
+
+    pub(crate) fn drop_materialized_view(&mut self) -> Result<Statement> {
+        let (name, if_exists) = self.dropped()?;
+        Ok(Statement::DropMaterializedView { name, if_exists })
+    }
+
+    /// `[IF EXISTS] name`
+    fn dropped(&mut self) -> Result<(Name, bool)> {
         let if_exists = self.eat("IF EXISTS");
         let name = self.name()?;
         self.refuse("DROP ... ", &["CASCADE"])?;
-        Ok(Statement::Drop { kind, name, if_exists })
+        Ok((name, if_exists))
     }
 
     /// Options where no query can follow, so that any `WITH` must start them.

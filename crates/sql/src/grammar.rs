@@ -21,6 +21,8 @@ const STATEMENTS: &[(&str, Rule)] = &[
     ("CREATE WRITE STREAM", |r| r.create_write_stream()),
     ("CREATE VIEW", |r| r.create_view(false)),
     ("CREATE OR REPLACE VIEW", |r| r.create_view(true)),
+    ("CREATE MATERIALIZED VIEW", |r| r.create_materialized_view(false)),
+    ("CREATE OR REPLACE MATERIALIZED VIEW", |r| r.create_materialized_view(true)),
     ("CREATE STREAMING QUERY", |r| r.create_streaming_query(false)),
     ("CREATE OR REPLACE STREAMING QUERY", |r| r.create_streaming_query(true)),
     ("ALTER TOPIC", |r| r.alter_topic()),
@@ -30,6 +32,7 @@ const STATEMENTS: &[(&str, Rule)] = &[
     ("DROP TABLE", |r| r.drop_object(ObjectKind::Table)),
     ("DROP WRITE STREAM", |r| r.drop_object(ObjectKind::WriteStream)),
     ("DROP VIEW", |r| r.drop_object(ObjectKind::View)),
+    ("DROP MATERIALIZED VIEW", |r| r.drop_materialized_view()),
     ("DROP STREAMING QUERY", |r| r.drop_object(ObjectKind::StreamingQuery)),
     ("CREATE RESOURCE POOL", |r| r.pool(PoolAction::Create)),
     ("ALTER RESOURCE POOL", |r| r.pool(PoolAction::Alter)),
@@ -49,7 +52,8 @@ const STATEMENTS: &[(&str, Rule)] = &[
     ("COMMIT WRITE STREAM", |r| r.commit_write_streams()),
     ("COPY", |r| r.copy()),
     ("WAIT", |r| r.wait_for()),
-    ("EXPLAIN STREAMING QUERY", |r| Ok(Statement::ExplainStreamingQuery { name: r.name()? })),
+    ("EXPLAIN STREAMING QUERY", |r| r.explain_streaming_query(false)),
+    ("EXPLAIN ANALYZE STREAMING QUERY", |r| r.explain_streaming_query(true)),
     ("EXPLAIN", |r| r.explain()),
     ("DESCRIBE", |r| r.describe()),
     ("DESC", |r| r.describe()),
@@ -178,6 +182,10 @@ impl Reader<'_> {
         Ok(Statement::Explain { analyze, verbose, query: self.query()? })
     }
 
+    fn explain_streaming_query(&mut self, analyze: bool) -> Result<Statement> {
+        Ok(Statement::ExplainStreamingQuery { name: self.name()?, analyze })
+    }
+
     fn describe(&mut self) -> Result<Statement> {
         self.refuse("DESCRIBE ", &["SELECT", "WITH"])?;
         let start = self.span();
@@ -186,8 +194,9 @@ impl Reader<'_> {
     }
 
     fn show_create(&mut self) -> Result<Statement> {
-        if !["TOPIC", "VIEW", "STREAMING QUERY", "TABLE"].iter().any(|kind| self.eat(kind)) {
-            return Err(self.expected("TOPIC, VIEW, STREAMING QUERY or TABLE"));
+        let kinds = ["TOPIC", "VIEW", "MATERIALIZED VIEW", "STREAMING QUERY", "TABLE"];
+        if !kinds.iter().any(|kind| self.eat(kind)) {
+            return Err(self.expected("TOPIC, VIEW, MATERIALIZED VIEW, STREAMING QUERY or TABLE"));
         }
         Ok(Statement::ShowCreate { name: self.name()? })
     }

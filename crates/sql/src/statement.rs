@@ -107,6 +107,28 @@ pub enum Statement {
         /// What the view stands for.
         query: Query,
     },
+    /// `CREATE [OR REPLACE] MATERIALIZED VIEW [IF NOT EXISTS] name [(columns)] [WITH (...)] AS query`
+    CreateMaterializedView {
+        /// The new view.
+        name: Name,
+        /// Whether an existing view is replaced.
+        or_replace: bool,
+        /// Whether an existing view is left as it is. Never set with `or_replace`.
+        if_not_exists: bool,
+        /// New names for the query's columns, if any.
+        columns: Vec<Ident>,
+        /// `WITH (...)`
+        options: Options,
+        /// What the view holds.
+        query: Query,
+    },
+    /// `DROP MATERIALIZED VIEW [IF EXISTS] name`
+    DropMaterializedView {
+        /// The view.
+        name: Name,
+        /// Whether a missing view is passed over.
+        if_exists: bool,
+    },
     /// `CREATE [OR REPLACE] STREAMING QUERY [IF NOT EXISTS] name [WITH (...)] AS body`
     CreateStreamingQuery {
         /// The new query.
@@ -162,10 +184,12 @@ pub enum Statement {
         /// How long to wait at most.
         timeout: Option<Duration>,
     },
-    /// `EXPLAIN STREAMING QUERY name`
+    /// `EXPLAIN [ANALYZE] STREAMING QUERY name`
     ExplainStreamingQuery {
         /// The query.
         name: Name,
+        /// Whether each operator's measurements are shown.
+        analyze: bool,
     },
     /// `INSERT INTO ...` or `UPSERT INTO ...`
     Insert(Insert),

@@ -58,7 +58,7 @@ impl Reader<'_> {
         }
         self.refuse("CREATE TABLE ... ", &["LIKE", "CLUSTER BY", "OPTIONS", "ORDER BY"])?;
         self.final_options()?.finish("CREATE TABLE", &[])?;
-        let query = if self.eat("AS") { Some(Box::new(self.query()?)) } else { None };
+        let query = if self.eat("AS") { Some(Box::new(self.inner_query(None)?)) } else { None };
         if columns.is_empty() && query.is_none() {
             return Err(self.expected("columns, AS, COPY or CLONE"));
         }

@@ -83,6 +83,7 @@ impl Access<'_> {
                 ..
             } => replacing(name, *or_replace).and_then(|()| on_object(source, Rights::SELECT_ROW)),
             Statement::CreateTable { name, or_replace, .. }
+            | Statement::CreateMaterializedView { name, or_replace, .. }
             | Statement::CreateView { name, or_replace, .. } => replacing(name, *or_replace),
             Statement::AlterTopic { name, .. } | Statement::AddColumns { name, .. } => {
                 on_object(name, Rights::ALTER)
@@ -98,13 +99,15 @@ impl Access<'_> {
             }
             Statement::AlterStreamingQuery { name, .. }
             | Statement::ResetStreamingQuery { name, .. } => on_query(name, Rights::ALTER),
-            Statement::WaitFor { name, .. } | Statement::ExplainStreamingQuery { name } => {
+            Statement::WaitFor { name, .. } | Statement::ExplainStreamingQuery { name, .. } => {
                 on_query(name, Rights::DESCRIBE)
             }
             Statement::Drop { kind: ObjectKind::StreamingQuery, name, .. } => {
                 on_query(name, Rights::REMOVE)
             }
-            Statement::Drop { name, .. } => on_object(name, Rights::REMOVE),
+            Statement::Drop { name, .. } | Statement::DropMaterializedView { name, .. } => {
+                on_object(name, Rights::REMOVE)
+            }
 
             Statement::Role(RoleStatement::AlterUser(name, login))
                 if name.value.to_lowercase() == self.user && login.is_allowed.is_none() =>

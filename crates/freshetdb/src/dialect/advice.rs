@@ -46,6 +46,7 @@ fn parts(statement: &Statement, dialect: Dialect) -> (Vec<&Query>, &[Column]) {
         Statement::Query(query)
         | Statement::Explain { query, .. }
         | Statement::CreateView { query, .. }
+        | Statement::CreateMaterializedView { query, .. }
         | Statement::CopyTo { query, .. } => vec![query],
         // The cells of VALUES are not planned as a query, so only text in double quotes is a sign.
         Statement::Insert(insert)

@@ -242,6 +242,7 @@ impl Binder<'_, '_> {
                 let query = Query {
                     ast: subquery.clone(),
                     reads: self.reads.to_vec(),
+                    emit: None,
                     text: String::new(),
                 };
                 (self.planner.named_query(&query, &names)?, Vec::new())

@@ -41,10 +41,11 @@ pub(super) fn select_all_from() -> [Token; 3] {
 impl Reader<'_> {
     /// Consumes tokens up to the end of the statement: a `;`, `END DO` or the end of the text.
     pub(super) fn lift(&mut self) -> Result<Lifted> {
-        self.lift_until(None)
+        let lifted = self.lift_until(None)?;
+        self.refuse_emit().map(|()| lifted)
     }
 
-    /// Stops also at `closing`, outside brackets.
+    /// Stops also at `closing` and at `EMIT`, outside brackets.
     pub(super) fn lift_until(&mut self, closing: Option<Token>) -> Result<Lifted> {
         let mut lifted = Lifted::default();
         let (mut open_cases, mut depth) = (0_usize, 0);
@@ -64,6 +65,10 @@ impl Reader<'_> {
             if self.at("END DO") && (open_cases == 0 || is_last) {
                 break;
             }
+            if depth == 0 && self.at_emit() {
+                break;
+            }
+            self.refuse_emit()?;
             self.refuse_foreign_clause()?;
             if self.at_options() {
                 self.lift_read_options(&mut lifted)?;
@@ -76,10 +81,10 @@ impl Reader<'_> {
                 lifted.tokens.push(self.parser.next_token());
             }
         }
-        // `END` would pass for a column, or close a CASE.
+        // `END` or `EMIT` would pass for a name.
         let end = self.parser.peek_token();
-        let is_end_do = matches!(end.token, Token::Word(_));
-        lifted.tokens.push(if is_end_do { TokenWithSpan::new(Token::EOF, end.span) } else { end });
+        let is_clause = matches!(end.token, Token::Word(_));
+        lifted.tokens.push(if is_clause { TokenWithSpan::new(Token::EOF, end.span) } else { end });
         Ok(lifted)
     }
 

@@ -3,6 +3,7 @@
 //! `sqlparser` cannot read all that a query may hold, so [`lift`] first rewrites its tokens. The
 //! tree that comes back is then checked and put in one spelling by [`normalise`].
 
+mod emit;
 mod ignored;
 mod lift;
 mod normalise;
@@ -13,13 +14,14 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
+pub use self::emit::Emit;
 use self::lift::Lifted;
 use self::normalise::normalise;
 use crate::body::Definition;
 use crate::error::{Error, Result};
 use crate::name::Name;
 use crate::options::Options;
-use crate::reader::{Reader, expected, keyword_of, new_parser, starts_query};
+use crate::reader::{Reader, expected, is_word, keyword_of, new_parser, starts_query};
 use crate::statement::Statement;
 
 const MISPLACED_OPTIONS: &str = "read options must follow the name of a topic, or its alias";
@@ -38,7 +40,9 @@ pub struct Query {
     pub ast: Box<ast::Query>,
     /// The `WITH (...)` options of its reads.
     pub reads: Vec<Options>,
-    /// The query as written.
+    /// The `EMIT` clause, which only the outermost query of a statement can have.
+    pub emit: Option<Emit>,
+    /// The query as written, with that clause.
     pub text: String,
 }
 
@@ -72,15 +76,28 @@ impl Reader<'_> {
         ahead.find(|token| **token != Token::LParen).is_some_and(starts_query)
     }
 
-    /// Reads a query, which runs to the end of the statement.
+    /// Reads a query, which runs to the end of the statement and may end with `EMIT`.
     pub(crate) fn query(&mut self) -> Result<Query> {
+        let start = self.span();
+        let (ast, reads) = self.query_until(None)?;
+        let emit = self.emit()?;
+        Ok(Query { ast, reads, emit, text: self.text(self.span_from(start)) })
+    }
+
+    /// Reads a query that cannot have `EMIT`, up to `closing` or the end of the statement.
+    pub(crate) fn inner_query(&mut self, closing: Option<Token>) -> Result<Query> {
+        let start = self.span();
+        let (ast, reads) = self.query_until(closing)?;
+        self.refuse_emit()?;
+        Ok(Query { ast, reads, emit: None, text: self.text(self.span_from(start)) })
+    }
+
+    fn query_until(&mut self, closing: Option<Token>) -> Result<(Box<ast::Query>, Vec<Options>)> {
         if self.is_yql() {
             return self.yql_query();
         }
-        let start = self.span();
-        let Lifted { tokens, reads } = self.lift()?;
-        let ast = self.parse_lifted(tokens, reads.len(), Parser::parse_query)?;
-        Ok(Query { ast, reads, text: self.text(self.span_from(start)) })
+        let Lifted { tokens, reads } = self.lift_until(closing)?;
+        Ok((self.parse_lifted(tokens, reads.len(), Parser::parse_query)?, reads))
     }
 
     /// Reads an expression, and stops at the first token that cannot continue it.
@@ -101,17 +118,9 @@ impl Reader<'_> {
     /// Reads `(query)`.
     pub(crate) fn bracketed_query(&mut self) -> Result<Query> {
         self.parser.expect_token(&Token::LParen)?;
-        if self.is_yql() {
-            let query = self.yql_query()?;
-            self.parser.expect_token(&Token::RParen)?;
-            return Ok(query);
-        }
-        let start = self.span();
-        let Lifted { tokens, reads } = self.lift_until(Some(Token::RParen))?;
-        let ast = self.parse_lifted(tokens, reads.len(), Parser::parse_query)?;
-        let text = self.text(self.span_from(start));
+        let query = self.inner_query(Some(Token::RParen))?;
         self.parser.expect_token(&Token::RParen)?;
-        Ok(Query { ast, reads, text })
+        Ok(query)
     }
 
     /// Reads a statement that holds queries, and the options of its reads.
@@ -133,7 +142,7 @@ impl Reader<'_> {
     /// Reads the value of a `$name`, which runs to the end of the statement.
     pub(crate) fn definition(&mut self) -> Result<Definition> {
         if self.at_query() && !self.is_query_an_operand() {
-            return self.query().map(Definition::Query);
+            return self.inner_query(None).map(Definition::Query);
         }
         let Lifted { tokens, reads } = self.lift()?;
         if let Some(setting) = reads.iter().flat_map(Options::iter).next() {
@@ -160,6 +169,7 @@ impl Reader<'_> {
                 leading = depth;
                 let next = self.peek(ahead);
                 let continues_query = matches!(next, Token::RParen | Token::SemiColon | Token::EOF)
+                    || is_word(next, "EMIT")
                     || matches!(
                         keyword_of(next),
                         K::UNION

@@ -11,21 +11,24 @@ use super::literal::untyped;
 use super::operand::is_reserved;
 use super::tree::{arguments_of, query_of, select_all, sort_key, text_of, typed_arguments};
 use crate::reader::Reader;
-use crate::{Error, Query, Result};
+use crate::{Error, Options, Result};
 
 /// The keys of a `GROUP BY` that were given names.
 type NamedKeys = Vec<(Ident, Expr)>;
 
 impl Reader<'_> {
-    pub(crate) fn yql_query(&mut self) -> Result<Query> {
-        let start = self.span();
-        let mut ast = self.query_tree()?;
+    pub(crate) fn yql_query(&mut self) -> Result<(Box<ast::Query>, Vec<Options>)> {
+        let mut ast = self.outer_tree()?;
         self.measure(&mut ast)?;
-        let reads = self.scope().reads.clone();
-        Ok(Query { ast, reads, text: self.text(self.span_from(start)) })
+        Ok((ast, self.scope().reads.clone()))
     }
 
     pub(super) fn query_tree(&mut self) -> Result<Box<ast::Query>> {
+        let query = self.outer_tree()?;
+        self.refuse_emit().map(|()| query)
+    }
+
+    fn outer_tree(&mut self) -> Result<Box<ast::Query>> {
         self.refuse("in YQL, ", &["WITH"])?;
         let (mut body, mut keys) = self.deeper(Self::query_term)?;
         while self.eat("UNION") {
@@ -118,6 +121,7 @@ impl Reader<'_> {
         matches!(self.peek(0), Token::RParen | Token::SemiColon | Token::EOF)
             || (is_reserved(self.peek(0)) && !self.at("NOT"))
             || self.at("END DO")
+            || self.at_emit()
     }
 
     /// `[AS] name`, if that is next.

@@ -1,6 +1,7 @@
 //! Tests of the parser, through its public functions.
 
 mod durations;
+mod emit;
 mod options;
 mod queries;
 mod robustness;

@@ -67,7 +67,15 @@ fn each_statement_is_recognised() {
     );
     parses!("WAIT FOR STREAMING QUERY q TIMEOUT 'PT30S'",
         S::WaitFor { timeout, .. } if *timeout == Some(Duration::from_secs(30)));
-    parses!("EXPLAIN STREAMING QUERY q", S::ExplainStreamingQuery { .. });
+    parses!("EXPLAIN STREAMING QUERY q", S::ExplainStreamingQuery { analyze: false, .. });
+    parses!("EXPLAIN ANALYZE STREAMING QUERY q", S::ExplainStreamingQuery { analyze: true, .. });
+    parses!("CREATE OR REPLACE MATERIALIZED VIEW v (a, b) WITH (x = 1) AS SELECT 1, 2",
+        S::CreateMaterializedView { or_replace: true, columns, options, query, .. }
+            if columns.len() == 2 && !options.is_empty() && query.text == "SELECT 1, 2");
+    parses!("CREATE MATERIALIZED VIEW IF NOT EXISTS v AS WITH w AS (SELECT 1) SELECT * FROM w",
+        S::CreateMaterializedView { if_not_exists: true, options, .. } if options.is_empty());
+    parses!("DROP MATERIALIZED VIEW IF EXISTS v", S::DropMaterializedView { if_exists: true, .. });
+    parses!("SHOW CREATE MATERIALIZED VIEW v", S::ShowCreate { name } if name.text == "v");
     parses!("EXPLAIN ANALYZE (SELECT 1)", S::Explain { analyze: true, verbose: false, .. });
     parses!("COPY t FROM 'a/*.gz'",
         S::CopyFrom { source: CopySource::Path(path), .. } if path == "a/*.gz");
