@@ -126,8 +126,10 @@ macro_rules! sql_files {
 
 sql_files!(
     aggregates,
+    as_of,
     bad_rows,
     chains,
+    clock,
     columns,
     dml,
     expressions,

@@ -38,7 +38,7 @@ pub use lexeme::{Lexeme, LexemeKind, lexemes};
 pub use limits::{MAX_NESTING, MAX_OPERATORS};
 pub use name::Name;
 pub use options::{OptionValue, Options, Setting};
-pub use query::{Emit, Query, named_table, read_index};
+pub use query::{AS_OF, Emit, Query, named_table, read_index};
 pub use split::{Split, split, split_first};
 pub use statement::{CopySource, ObjectKind, Statement};
 pub use table::TableDefinition;

@@ -4,6 +4,8 @@
 //! which rows share a batch. It is also free to turn a boolean `CASE WHEN` into `AND` and `OR`. It
 //! does respect `CASE TRUE WHEN`, so every guard takes that form.
 
+use std::sync::Arc;
+
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::common::config::ConfigOptions;
@@ -11,11 +13,12 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::{merge_schema, split_binary};
 use datafusion::logical_expr::{
-    BinaryExpr, Case, Expr, ExprSchemable, Filter, LogicalPlan, Operator, binary_expr, lit, not,
+    BinaryExpr, Case, Expr, ExprSchemable, Extension, Filter, LogicalPlan, Operator, binary_expr,
+    lit, not,
 };
 use datafusion::optimizer::AnalyzerRule;
 
-use super::{map_named, rewrite_expressions};
+use super::{AsOfNode, map_named, rewrite_expressions};
 
 const MAX_GUARDED_TERMS: usize = 10_000;
 
@@ -76,6 +79,13 @@ pub fn guard_filters(plan: LogicalPlan) -> Result<LogicalPlan> {
             LogicalPlan::Join(mut join) => {
                 join.filter = join.filter.map(|on| guard_condition(on, &schema)).transpose()?;
                 Ok(Transformed::yes(LogicalPlan::Join(join)))
+            }
+            LogicalPlan::Extension(Extension { ref node })
+                if let Some(join) = node.as_any().downcast_ref::<AsOfNode>() =>
+            {
+                let mut join = join.clone();
+                join.filter = join.filter.map(|on| guard_condition(on, &schema)).transpose()?;
+                Ok(Transformed::yes(LogicalPlan::Extension(Extension { node: Arc::new(join) })))
             }
             LogicalPlan::Projection(_)
             | LogicalPlan::Aggregate(_)

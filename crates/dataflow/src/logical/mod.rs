@@ -1,5 +1,7 @@
 //! What Freshet adds to DataFusion's logical plans.
 
+mod as_of_exec;
+mod as_of_node;
 mod checked_sum;
 mod decimals;
 mod finite_only;
@@ -19,6 +21,9 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
+pub use as_of_exec::AsOfPlanner;
+pub(crate) use as_of_node::AsOfNode;
+pub use as_of_node::as_of_join;
 pub use decimals::{CompareDecimals, exact_arithmetic};
 pub use finite_only::FiniteAggregatesOnly;
 pub use group_window::{

@@ -25,7 +25,7 @@ pub struct StreamTable {
 
 impl StreamTable {
     /// The table behind a scan, if it is a stream.
-    pub(crate) fn of(scan: &TableScan) -> Option<Self> {
+    pub fn of(scan: &TableScan) -> Option<Self> {
         source_as_provider(&scan.source).ok()?.downcast_ref::<Self>().cloned()
     }
 

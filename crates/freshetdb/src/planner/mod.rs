@@ -4,9 +4,11 @@
 //! ([`bind`]), identifiers get their declared spelling ([`spelling`]), and windows in `GROUP BY`
 //! become marker functions ([`group_windows`]).
 
+mod as_of;
 mod assign;
 mod bind;
 mod by_name;
+mod carry;
 mod change;
 mod clauses;
 mod dates;
@@ -18,6 +20,7 @@ mod insert;
 mod json_columns;
 mod ordering;
 mod physical;
+mod proctime;
 mod read;
 mod relations;
 mod row_access;
@@ -34,7 +37,7 @@ use std::sync::Arc;
 
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::execution::SessionState;
+use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::{
     ExplainFormat, ExplainOption, Expr, LogicalPlan, LogicalPlanBuilder,
 };
@@ -161,6 +164,11 @@ impl<'a> Planner<'a> {
 
         let mut state = self.state.clone();
         state.register_relation_planner(Arc::new(relations::BoundRelations(relations)))?;
+        for function in [as_of::udf(), proctime::udf()] {
+            if state.udf(function.name()).is_err() {
+                state.register_udf(Arc::new(function))?;
+            }
+        }
         let plan = ready(settings::plan_builtin(&state, Box::new(ast::Statement::Query(ast))))?;
         let mut nodes = 0;
         plan.apply_with_subqueries(|_| {
@@ -179,6 +187,11 @@ impl<'a> Planner<'a> {
                 Span::empty(),
             ));
         }
+        let plan = plan
+            .transform_up_with_subqueries(|node| {
+                as_of::plan(node)?.transform_data(proctime::resolve)
+            })?
+            .data;
         spellings.restore(if self.is_yql() { unions::in_common_types(plan)? } else { plan })
     }
 

@@ -20,7 +20,9 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{
     DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner as _,
 };
-use freshetdb_dataflow::logical::{WindowPlanner, check_subqueries, guard_filters, stream_tables};
+use freshetdb_dataflow::logical::{
+    AsOfPlanner, WindowPlanner, check_subqueries, guard_filters, stream_tables,
+};
 
 use super::unwind_exec::CatchPanicExec;
 use crate::access::{self, Access};
@@ -56,6 +58,7 @@ impl QueryPlanner for PhysicalPlanner {
         state.config_mut().set_extension(Arc::new(Snapshots::take(&access, plan)?));
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![
             Arc::new(WindowPlanner),
+            Arc::new(AsOfPlanner),
             Arc::new(StreamPlanner(Arc::clone(&engine))),
         ]);
         let plan = wrap_streams(guard_filters(plan.clone())?)?;

@@ -197,7 +197,9 @@ impl Planner<'_> {
                 .into_plan(projection)?
         } else {
             let from = read_from.map(|from| from.resolve(topic)).transpose()?.unwrap_or_default();
-            let table = TopicTable::new(self.engine, topic, read.decoding).starting_at(from);
+            let table = TopicTable::new(self.engine, topic, read.decoding)
+                .starting_at(from)
+                .with_watermark(read.watermark);
             LogicalPlanBuilder::scan(
                 TableReference::bare(read.name),
                 provider_as_source(Arc::new(table)),

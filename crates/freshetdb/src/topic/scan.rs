@@ -32,6 +32,8 @@ pub(crate) struct TopicTable {
     schema: SchemaRef,
     /// Rows before these offsets are skipped.
     from: Vec<u64>,
+    /// The declared watermark, over unqualified columns.
+    watermark: Option<Expr>,
 }
 
 impl TopicTable {
@@ -42,6 +44,7 @@ impl TopicTable {
             schema: decoding.schema_with_metadata(),
             decoding,
             from: Vec::new(),
+            watermark: None,
         }
     }
 
@@ -52,6 +55,15 @@ impl TopicTable {
     pub(crate) fn starting_at(self, from: Vec<u64>) -> Self {
         Self { from, ..self }
     }
+
+    pub(crate) fn with_watermark(self, watermark: Option<Expr>) -> Self {
+        Self { watermark, ..self }
+    }
+}
+
+/// The declared watermark of the topic that `scan` reads to its present end.
+pub(crate) fn watermark_of(scan: &TableScan) -> Option<Expr> {
+    source_as_provider(&scan.source).ok()?.downcast_ref::<TopicTable>()?.watermark.clone()
 }
 
 /// The topic that `scan` reads to its present end, if it reads one.

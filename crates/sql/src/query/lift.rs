@@ -1,6 +1,7 @@
 //! Rewriting the tokens of a query into some that `sqlparser` reads. Tokens keep their spans.
 
 use sqlparser::keywords::Keyword;
+use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::error::{Error, Result};
@@ -17,8 +18,18 @@ pub(super) struct Lifted {
 
 impl Lifted {
     /// Adds tokens that the user did not write, and that therefore have empty spans.
-    fn insert(&mut self, tokens: impl IntoIterator<Item = Token>) {
+    pub(super) fn insert(&mut self, tokens: impl IntoIterator<Item = Token>) {
         self.tokens.extend(tokens.into_iter().map(TokenWithSpan::wrap));
+    }
+
+    /// Adds the alias of the table that came last, in front of its read options if it has any.
+    pub(super) fn insert_alias(&mut self, alias: Vec<TokenWithSpan>) {
+        let options = self.tokens.len().checked_sub(4).filter(|&at| {
+            keyword_of(&self.tokens[at].token) == Keyword::WITH
+                && self.tokens[at + 1].token == Token::LParen
+        });
+        let at = options.unwrap_or(self.tokens.len());
+        self.tokens.splice(at..at, alias);
     }
 
     /// The function, in upper case, whose table argument would come next.
@@ -70,7 +81,9 @@ impl Reader<'_> {
             }
             self.refuse_emit()?;
             self.refuse_foreign_clause()?;
-            if self.at_options() {
+            if self.at("FOR SYSTEM_TIME") {
+                self.lift_as_of(&mut lifted)?;
+            } else if self.at_options() {
                 self.lift_read_options(&mut lifted)?;
             } else if !self.lift_table_argument(&mut lifted)? {
                 match keyword_of(self.peek(0)) {
@@ -90,7 +103,7 @@ impl Reader<'_> {
 
     /// Names clauses that would otherwise be plain syntax errors.
     fn refuse_foreign_clause(&mut self) -> Result<()> {
-        self.refuse("", &["FOR SYSTEM_TIME", "ON DUPLICATE KEY"])?;
+        self.refuse("", &["ON DUPLICATE KEY"])?;
         if *self.peek(1) == Token::LParen {
             self.refuse("", &["MATCH_RECOGNIZE"])?;
         }
@@ -101,15 +114,22 @@ impl Reader<'_> {
         Ok(())
     }
 
+    /// Consumes and returns the tokens that `rule` reads.
+    pub(super) fn tokens_of<T>(
+        &mut self,
+        rule: impl FnOnce(&mut Parser) -> Result<T, ParserError>,
+    ) -> Result<Vec<TokenWithSpan>> {
+        let start = self.parser.index();
+        rule(&mut self.parser)?;
+        Ok((start..self.parser.index()).map(|at| self.parser.token_at(at).clone()).collect())
+    }
+
     /// Turns `WITH (...) [alias]` into `[alias] WITH (index)`.
-    fn lift_read_options(&mut self, lifted: &mut Lifted) -> Result<()> {
+    pub(super) fn lift_read_options(&mut self, lifted: &mut Lifted) -> Result<()> {
         let with = self.parser.next_token();
         let index = Token::Number(lifted.reads.len().to_string(), false);
         lifted.reads.push(self.options()?);
-        let alias_start = self.parser.index();
-        self.parser.maybe_parse_table_alias()?;
-        let alias = (alias_start..self.parser.index()).map(|at| self.parser.token_at(at).clone());
-        lifted.tokens.extend(alias);
+        lifted.tokens.extend(self.tokens_of(|parser| parser.maybe_parse_table_alias())?);
         let span = with.span;
         lifted.tokens.push(with);
         lifted.insert([Token::LParen]);

@@ -3,6 +3,7 @@
 //! `sqlparser` cannot read all that a query may hold, so [`lift`] first rewrites its tokens. The
 //! tree that comes back is then checked and put in one spelling by [`normalise`].
 
+mod as_of;
 mod emit;
 mod ignored;
 mod lift;
@@ -14,6 +15,7 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
+pub use self::as_of::AS_OF;
 pub use self::emit::Emit;
 use self::lift::Lifted;
 use self::normalise::normalise;
@@ -33,6 +35,7 @@ const MISPLACED_OPTIONS: &str = "read options must follow the name of a topic, o
 /// - A window table function is a table named `tumble` or `hop` with positional arguments: a
 ///   subquery, the time, then the durations. Over a named table it has that name as its alias,
 ///   unless it was given another.
+/// - `FOR SYSTEM_TIME AS OF` is a call of [`AS_OF`] in the condition of its join.
 /// - An ISO 8601 interval, `Interval('PT1M')`, is `INTERVAL '60 seconds'`.
 #[derive(Debug, Clone)]
 pub struct Query {

@@ -6,7 +6,7 @@ use sqlparser::ast::{self, Expr, Select, TableFactor, Value, VisitMut, VisitorMu
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Span, Token};
 
-use super::{MISPLACED_OPTIONS, ignored, read_index, window};
+use super::{MISPLACED_OPTIONS, as_of, ignored, read_index, window};
 use crate::duration::{self, duration, is_iso_interval};
 use crate::error::{Error, Result};
 use crate::reader::{is_variable, is_word};
@@ -42,6 +42,9 @@ impl Normaliser<'_, '_> {
 
     fn table(&self, table: &mut TableFactor) -> Result<()> {
         self.refuse(ignored::in_table(table))?;
+        if let TableFactor::NestedJoin { table_with_joins, .. } = table {
+            as_of::normalise(table_with_joins);
+        }
         if let TableFactor::Table { args, with_hints, .. } = table
             && let Some(hint) = with_hints.first()
         {
@@ -56,6 +59,7 @@ impl Normaliser<'_, '_> {
     }
 
     fn expr(&self, expr: &mut Expr) -> Result<()> {
+        as_of::refuse_pending(expr)?;
         match expr {
             Expr::Identifier(ident) if ident.quote_style.is_none() && is_variable(&ident.value) => {
                 let name = std::mem::take(&mut ident.value);
@@ -89,6 +93,7 @@ impl VisitorMut for Normaliser<'_, '_> {
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        select.from.iter_mut().for_each(as_of::normalise);
         flow(self.refuse(ignored::in_select(select)))
     }
 

@@ -89,9 +89,32 @@ fn ordinary_sql_reads_as_in_the_generic_dialect() {
 }
 
 #[test]
+fn the_time_of_an_as_of_join_leads_its_condition() {
+    let join =
+        |right: &str| normal(&format!("SELECT * FROM d LEFT JOIN {right} ON a OR b AND c OR e"));
+    for (right, table) in [
+        ("t FOR SYSTEM_TIME AS OF d.ts", "t"),
+        ("t FOR SYSTEM_TIME AS OF d.ts AS w", "t AS w"),
+        ("t w FOR SYSTEM_TIME AS OF d.ts", "t w"),
+        ("t WITH (x = 1) FOR SYSTEM_TIME AS OF d.ts w", "t w WITH (0)"),
+        ("t FOR SYSTEM_TIME AS OF d.ts w WITH (x = 1)", "t w WITH (0)"),
+        ("(SELECT 1) FOR SYSTEM_TIME AS OF d.ts w", "(SELECT 1) w"),
+    ] {
+        let on = "ON __as_of(d.ts) AND (a OR b AND c OR e)";
+        assert_eq!(join(right), format!("SELECT * FROM d LEFT JOIN {table} {on}"));
+    }
+    for from in [
+        "t FOR SYSTEM_TIME AS OF x",
+        "d JOIN t FOR SYSTEM_TIME AS OF x USING (k)",
+        "d FULL JOIN t FOR SYSTEM_TIME AS OF x ON a",
+    ] {
+        refused(&format!("SELECT * FROM {from}"), "an inner or a left join", "FOR SYSTEM_TIME");
+    }
+}
+
+#[test]
 fn clauses_with_no_effect_are_refused_by_name() {
     for (tail, clause, fault) in [
-        ("FOR SYSTEM_TIME AS OF x", "FOR SYSTEM_TIME", "FOR SYSTEM_TIME"),
         ("FOR UPDATE", "FOR UPDATE", "FOR"),
         ("FOR XML AUTO", "FOR XML", "FOR"),
         ("TABLESAMPLE (10 PERCENT)", "TABLESAMPLE", "TABLESAMPLE"),
