@@ -141,6 +141,7 @@ sql_files!(
     merge,
     overflow,
     refusals,
+    sessions_at_rest,
     stateless,
     subqueries,
     table_outputs,

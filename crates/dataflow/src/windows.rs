@@ -3,8 +3,13 @@
 use std::fmt;
 use std::time::Duration;
 
-use datafusion::common::plan_err;
-use datafusion::error::Result;
+use datafusion::arrow::array::{Array, RecordBatch};
+use datafusion::arrow::buffer::ScalarBuffer;
+use datafusion::common::{exec_datafusion_err, exec_err, plan_err};
+use datafusion::error::{DataFusionError, Result};
+use datafusion::physical_expr::PhysicalExprRef;
+
+use crate::arrays::{evaluate, nanoseconds};
 
 pub(crate) const MILLISECOND: i64 = 1_000_000;
 const LONGEST: Duration = Duration::from_secs(50 * 366 * 86_400);
@@ -20,16 +25,10 @@ pub struct Windows {
 impl Windows {
     /// Checks a window's arguments.
     pub fn try_new(slide: Duration, size: Duration, offset: Duration) -> Result<Self> {
-        for (name, value) in [("size", size), ("slide", slide), ("offset", offset)] {
-            if value.is_zero() && name != "offset" {
-                return plan_err!("a window's {name} must be above zero");
-            }
-            if value > LONGEST {
-                return plan_err!("a window's {name} must be at most 50 years");
-            }
-            if value.as_nanos() % MILLISECOND as u128 != 0 {
-                return plan_err!("a window's {name} must be a whole number of milliseconds");
-            }
+        length("size", size)?;
+        length("slide", slide)?;
+        if !offset.is_zero() {
+            length("offset", offset)?;
         }
         if size < slide {
             return plan_err!(
@@ -98,6 +97,39 @@ impl fmt::Display for Windows {
         }
         Ok(())
     }
+}
+
+/// Checks the length that a window calls `name`, and returns it in nanoseconds.
+pub(crate) fn length(name: &str, value: Duration) -> Result<i64> {
+    if value.is_zero() {
+        return plan_err!("a window's {name} must be above zero");
+    }
+    if value > LONGEST {
+        return plan_err!("a window's {name} must be at most 50 years");
+    }
+    if !value.as_nanos().is_multiple_of(MILLISECOND as u128) {
+        return plan_err!("a window's {name} must be a whole number of milliseconds");
+    }
+    Ok(value.as_nanos() as i64)
+}
+
+/// The times by which rows are put into windows, in nanoseconds.
+pub(crate) fn event_times(time: &PhysicalExprRef, rows: &RecordBatch) -> Result<ScalarBuffer<i64>> {
+    let times = nanoseconds(&evaluate(time, rows)?)?;
+    if times.null_count() > 0 {
+        return exec_err!(
+            "the event time is NULL, so the row is in no window; a WHERE clause can leave such rows out"
+        );
+    }
+    Ok(times.values().clone())
+}
+
+/// The error for a row whose window has a bound that does not fit a timestamp.
+pub(crate) fn out_of_range(time: i64) -> DataFusionError {
+    exec_datafusion_err!(
+        "the event time {} is too near the end of the range of timestamps for this window",
+        show_time(time)
+    )
 }
 
 /// Moves a watermark. The two ends of time, "nothing seen" and "input ended", stay where they are.

@@ -11,8 +11,8 @@ use datafusion::optimizer::{Analyzer, Optimizer};
 use datafusion::prelude::SessionConfig;
 use freshetdb_dataflow::Environment;
 use freshetdb_dataflow::logical::{
-    CheckOverflow, CompareDecimals, FiniteAggregatesOnly, KeepGuards, PlanGroupWindows,
-    RewriteSubqueries, UseStepClock, group_window_udf, window_bound_udf,
+    CheckOverflow, CompareDecimals, FiltersAboveSessions, FiniteAggregatesOnly, KeepGuards,
+    PlanGroupWindows, RewriteSubqueries, UseStepClock, window_markers,
 };
 
 use crate::Result;
@@ -65,6 +65,9 @@ impl Extensions {
         {
             *rule = Arc::new(FiniteAggregatesOnly(Arc::clone(rule)));
         }
+        for rule in optimizers.iter_mut().filter(|rule| rule.name() == "push_down_filter") {
+            *rule = Arc::new(FiltersAboveSessions(Arc::clone(rule)));
+        }
 
         let mut builder = SessionStateBuilder::new()
             .with_config(config)
@@ -80,11 +83,12 @@ impl Extensions {
         builder.expr_planners().get_or_insert_default().insert(0, Arc::new(TypedOperations));
         let mut state = builder.build();
         datafusion_functions_json::register_all(&mut state)?;
-        for function in [group_window_udf(), window_bound_udf(), date_udf(), typed_udf()]
-            .iter()
-            .chain(&self.scalar_functions)
+        for function in [date_udf(), typed_udf()]
+            .into_iter()
+            .chain(window_markers())
+            .chain(self.scalar_functions.iter().cloned())
         {
-            state.register_udf(Arc::new(function.clone()))?;
+            state.register_udf(Arc::new(function))?;
         }
         for function in &self.aggregate_functions {
             state.register_udaf(Arc::new(function.clone()))?;

@@ -1,7 +1,7 @@
 //! Windows written in `GROUP BY`, such as `GROUP BY k, HOP(ts, slide, size)`.
 //!
-//! The SQL planner sees them as calls of two marker functions, which [`PlanGroupWindows`] replaces
-//! with a [`WindowNode`] under the aggregate.
+//! The SQL planner sees them as calls of marker functions, which [`PlanGroupWindows`] replaces
+//! with a [`WindowNode`] or a [`SessionNode`] under the aggregate.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,25 +17,30 @@ use datafusion::logical_expr::{
 };
 use datafusion::optimizer::AnalyzerRule;
 
+use super::session_node::{SESSION_END, SESSION_START};
 use super::window_node::{START, plus_nanos, window_type};
-use super::{WindowNode, rewrite_expressions};
+use super::{SessionNode, WindowNode, rewrite_expressions};
 use crate::Windows;
 
 /// `GROUP_WINDOW(time, slide, size, offset [, delay])` is the start of a row's window. Lengths
 /// are integer literals, in nanoseconds.
 pub const GROUP_WINDOW: &str = "__group_window";
 
-/// `WINDOW_BOUND(start, nanoseconds)` is a window's start plus an integer literal.
+/// `GROUP_SESSION(time, gap)` is the end of a row's session among the rows with its other keys.
+pub const GROUP_SESSION: &str = "__group_session";
+
+/// `GROUP_START(time)` is the start of the window whose end is another key.
+pub const GROUP_START: &str = "__group_start";
+
+/// `WINDOW_BOUND(bound, nanoseconds)` is a window's bound plus an integer literal.
 pub const WINDOW_BOUND: &str = "__window_bound";
 
-/// The function named [`GROUP_WINDOW`].
-pub fn group_window_udf() -> ScalarUDF {
-    Marker::udf(GROUP_WINDOW)
-}
+/// The markers that are keys of a `GROUP BY`.
+const KEYS: [&str; 3] = [GROUP_WINDOW, GROUP_SESSION, GROUP_START];
 
-/// The function named [`WINDOW_BOUND`].
-pub fn window_bound_udf() -> ScalarUDF {
-    Marker::udf(WINDOW_BOUND)
+/// The marker functions.
+pub fn window_markers() -> impl Iterator<Item = ScalarUDF> {
+    KEYS.into_iter().chain([WINDOW_BOUND]).map(Marker::udf)
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -75,10 +80,14 @@ fn marker_call<'a>(expr: &'a Expr, name: &str) -> Option<(&'a Expr, Vec<i64>)> {
     };
     let (time, lengths) = call.args.split_first().filter(|_| call.name() == name)?;
     let length = |expr: &Expr| match expr {
-        Expr::Literal(ScalarValue::Int64(nanos), _) => nanos.filter(|&nanos| nanos >= 0),
+        Expr::Literal(ScalarValue::Int64(nanos), _) => *nanos,
         _ => None,
     };
     Some((time, lengths.iter().map(length).collect::<Option<_>>()?))
+}
+
+fn is_key(expr: &Expr) -> bool {
+    matches!(expr, Expr::ScalarFunction(call) if KEYS.contains(&call.name()))
 }
 
 /// Replaces the window markers. It runs before type coercion.
@@ -102,7 +111,7 @@ impl AnalyzerRule for PlanGroupWindows {
             Some((start, by)) if by.len() == 1 => {
                 Ok(Transformed::yes(plus_nanos(start.clone(), by[0])))
             }
-            _ if marker_call(&expr, GROUP_WINDOW).is_some() => {
+            _ if is_key(&expr) => {
                 plan_err!(
                     "a window's bounds can be used only after its GROUP BY, not in WHERE or inside an aggregate"
                 )
@@ -112,27 +121,43 @@ impl AnalyzerRule for PlanGroupWindows {
     }
 }
 
-fn plan_window(aggregate: Aggregate) -> Result<Transformed<LogicalPlan>> {
-    let found =
-        aggregate.group_expr.iter().find_map(|key| Some((key, marker_call(key, GROUP_WINDOW)?)));
-    let Some((marker, (time, lengths))) = found else {
-        return Ok(Transformed::no(LogicalPlan::Aggregate(aggregate)));
-    };
+/// The input of `aggregate` with its windows assigned, the marker's value, and the windows' start.
+fn assign(aggregate: &Aggregate) -> Result<Option<(LogicalPlan, Expr, Expr)>> {
+    let find = |name| aggregate.group_expr.iter().find_map(|key| marker_call(key, name));
+    let input = || aggregate.input.as_ref().clone();
+    let duration = |nanos: i64| Duration::from_nanos(nanos as u64);
+    if let Some((time, lengths)) = find(GROUP_SESSION)
+        && let [gap] = lengths[..]
+    {
+        let mut keys = Vec::new();
+        for key in &aggregate.group_expr {
+            if !key.exists(|expr| Ok(is_key(expr)))? {
+                keys.push(key.clone().unalias());
+            }
+        }
+        let sessions = SessionNode::plan(input(), time.clone(), duration(gap), keys)?;
+        return Ok(Some((sessions, ident(SESSION_END), ident(SESSION_START))));
+    }
+    let Some((time, lengths)) = find(GROUP_WINDOW) else { return Ok(None) };
     let [slide, size, offset, ref delay @ ..] = lengths[..] else {
         return plan_err!("a window needs a slide, a size and an offset");
     };
-    let [slide, size, offset] =
-        [slide, size, offset].map(|nanos| Duration::from_nanos(nanos as u64));
-    let windows = Windows::try_new(slide, size, offset)?;
-    let input = WindowNode::plan(
-        aggregate.input.as_ref().clone(),
-        time.clone(),
-        windows,
-        delay.first().copied(),
-    )?;
+    let windows = Windows::try_new(duration(slide), duration(size), duration(offset))?;
+    let windowed = WindowNode::plan(input(), time.clone(), windows, delay.first().copied())?;
+    Ok(Some((windowed, ident(START), ident(START))))
+}
+
+fn plan_window(aggregate: Aggregate) -> Result<Transformed<LogicalPlan>> {
+    let Some((input, marked, start)) = assign(&aggregate)? else {
+        return Ok(Transformed::no(LogicalPlan::Aggregate(aggregate)));
+    };
     let keys = aggregate.group_expr.iter().map(|key| {
         let replaced = key.clone().transform_down(|expr| {
-            Ok(if &expr == marker { Transformed::yes(ident(START)) } else { Transformed::no(expr) })
+            Ok(match marker_call(&expr, GROUP_START) {
+                Some(_) => Transformed::yes(start.clone()),
+                None if is_key(&expr) => Transformed::yes(marked.clone()),
+                None => Transformed::no(expr),
+            })
         })?;
         Ok(if replaced.transformed {
             replaced.data.alias(key.schema_name().to_string())

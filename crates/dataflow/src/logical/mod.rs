@@ -8,6 +8,8 @@ mod finite_only;
 mod group_window;
 mod guards;
 mod overflow;
+mod session_exec;
+mod session_node;
 mod step_clock;
 mod stream_table;
 mod subqueries;
@@ -27,10 +29,12 @@ pub use as_of_node::as_of_join;
 pub use decimals::{CompareDecimals, exact_arithmetic};
 pub use finite_only::FiniteAggregatesOnly;
 pub use group_window::{
-    GROUP_WINDOW, PlanGroupWindows, WINDOW_BOUND, group_window_udf, window_bound_udf,
+    GROUP_SESSION, GROUP_START, GROUP_WINDOW, PlanGroupWindows, WINDOW_BOUND, window_markers,
 };
 pub use guards::{KeepGuards, guard_filters};
 pub use overflow::CheckOverflow;
+pub(crate) use session_node::SessionNode;
+pub use session_node::{FiltersAboveSessions, session_table};
 pub use step_clock::UseStepClock;
 pub(crate) use step_clock::{StepClock, is_reproducible, read_step_clock};
 pub use stream_table::{StreamTable, stream_tables};

@@ -9,7 +9,7 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::logical_expr::{LogicalPlan, UserDefinedLogicalNode};
+use datafusion::logical_expr::{Expr, LogicalPlan, UserDefinedLogicalNode};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExprRef, create_physical_expr};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
@@ -19,11 +19,12 @@ use datafusion::physical_plan::{
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 use futures::{TryStreamExt, stream};
 
-use super::WindowNode;
+use super::session_exec::{AssignSessions, AssignSessionsExec};
+use super::{SessionNode, WindowNode};
 use crate::Chunk;
 use crate::operators::AssignWindows;
 
-/// Plans window assignment over finite input, where no row is late.
+/// Plans window and session assignment over finite input, where no row is late.
 #[derive(Debug)]
 pub struct WindowPlanner;
 
@@ -33,21 +34,34 @@ impl ExtensionPlanner for WindowPlanner {
         &self,
         _planner: &dyn PhysicalPlanner,
         node: &dyn UserDefinedLogicalNode,
-        _logical_inputs: &[&LogicalPlan],
+        logical_inputs: &[&LogicalPlan],
         physical_inputs: &[Arc<dyn ExecutionPlan>],
         session: &dyn Session,
         context: &PhysicalPlanningContext,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+        let physical = |expr: &Expr| {
+            create_physical_expr(
+                expr,
+                logical_inputs[0].schema(),
+                session.execution_props(),
+                context,
+            )
+        };
+        if let Some(SessionNode { time, gap, keys, .. }) = node.as_any().downcast_ref() {
+            let assign = AssignSessions {
+                time: physical(time)?,
+                gap: *gap,
+                keys: keys.iter().map(physical).collect::<Result<_>>()?,
+                schema: Arc::clone(node.schema().inner()),
+            };
+            let input = Arc::clone(&physical_inputs[0]);
+            return Ok(Some(Arc::new(AssignSessionsExec::new(Arc::new(assign), input))));
+        }
         let Some(window) = node.as_any().downcast_ref::<WindowNode>() else {
             return Ok(None);
         };
         let assign = AssignWindows {
-            time: create_physical_expr(
-                &window.time,
-                window.input.schema(),
-                session.execution_props(),
-                context,
-            )?,
+            time: physical(&window.time)?,
             windows: window.windows,
             panes: false,
             clock: None,

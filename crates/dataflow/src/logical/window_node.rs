@@ -6,7 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, TimeUnit};
-use datafusion::common::{DFSchema, DFSchemaRef, ScalarValue, internal_err, plan_err};
+use datafusion::common::{Column, DFSchema, DFSchemaRef, ScalarValue, internal_err, plan_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{
     Expr, ExprSchemable, Extension, LogicalPlan, LogicalPlanBuilder, UserDefinedLogicalNodeCore,
@@ -43,15 +43,22 @@ impl WindowNode {
     ) -> Result<LogicalPlan> {
         let data_type = window_type(&time.get_type(input.schema())?)?;
         let time = time.cast_to(&data_type, input.schema())?;
-        let schema = with_start(input.schema(), data_type)?;
+        let schema = with_times(input.schema(), &[START], &data_type)?;
         let node = Arc::new(Self { input, time, windows, delay, schema });
         Ok(LogicalPlan::Extension(Extension { node }))
     }
 }
 
-fn with_start(input: &DFSchema, data_type: DataType) -> Result<DFSchemaRef> {
+/// The columns of `input`, then timestamps with these names.
+pub(super) fn with_times(
+    input: &DFSchema,
+    names: &[&str],
+    data_type: &DataType,
+) -> Result<DFSchemaRef> {
     let fields = input.iter().map(|(table, field)| (table.cloned(), Arc::clone(field)));
-    let fields = fields.chain([(None, Arc::new(Field::new(START, data_type, false)))]);
+    let times =
+        names.iter().map(|&name| (None, Arc::new(Field::new(name, data_type.clone(), false))));
+    let fields = fields.chain(times);
     Ok(Arc::new(DFSchema::new_with_metadata(fields.collect(), input.metadata().clone())?))
 }
 
@@ -72,20 +79,42 @@ pub(super) fn plus_nanos(time: Expr, nanos: i64) -> Expr {
 
 /// Plans `TUMBLE` or `HOP` over `input`. [`WINDOW_COLUMNS`] replace input columns of those names.
 pub fn window_table(input: LogicalPlan, time: Expr, windows: Windows) -> Result<LogicalPlan> {
-    let replaced =
-        |name: &str| WINDOW_COLUMNS.iter().any(|column| column.eq_ignore_ascii_case(name));
-    let kept = input.schema().columns().into_iter().filter(|column| !replaced(&column.name));
+    let columns = input.schema().columns();
     let start = || ident(START);
     let bounds = [
         start(),
         plus_nanos(start(), windows.size),
         plus_nanos(start(), windows.size - MILLISECOND),
     ];
+    with_bounds(WindowNode::plan(input, time, windows, None)?, columns, bounds)
+}
+
+/// Selects `columns`, and then `bounds` as the [`WINDOW_COLUMNS`].
+pub(super) fn with_bounds(
+    windowed: LogicalPlan,
+    columns: Vec<Column>,
+    bounds: [Expr; 3],
+) -> Result<LogicalPlan> {
+    let replaced =
+        |name: &str| WINDOW_COLUMNS.iter().any(|column| column.eq_ignore_ascii_case(name));
+    let kept = columns.into_iter().filter(|column| !replaced(&column.name));
     let bounds = bounds.into_iter().zip(WINDOW_COLUMNS).map(|(bound, name)| bound.alias(name));
-    let columns: Vec<Expr> = kept.map(Expr::Column).chain(bounds).collect();
-    LogicalPlanBuilder::from(WindowNode::plan(input, time, windows, None)?)
-        .project(columns)?
-        .build()
+    LogicalPlanBuilder::from(windowed).project(kept.map(Expr::Column).chain(bounds))?.build()
+}
+
+/// The columns of `input` that a node passes on as `output_columns`, or reads in `exprs`.
+pub(super) fn needed_columns(
+    input: &DFSchema,
+    output_columns: &[usize],
+    exprs: &[Expr],
+) -> Vec<usize> {
+    let read = exprs.iter().flat_map(Expr::column_refs);
+    let read = read.filter_map(|column| input.maybe_index_of_column(column));
+    let passed = output_columns.iter().copied().filter(|&index| index < input.fields().len());
+    let mut needed: Vec<_> = passed.chain(read).collect();
+    needed.sort_unstable();
+    needed.dedup();
+    needed
 }
 
 impl PartialOrd for WindowNode {
@@ -134,18 +163,11 @@ impl UserDefinedLogicalNodeCore for WindowNode {
         else {
             return internal_err!("AssignWindows takes one expression and one input");
         };
-        let schema = with_start(input.schema(), start.data_type().clone())?;
+        let schema = with_times(input.schema(), &[START], start.data_type())?;
         Ok(Self { input, time, windows: self.windows, delay: self.delay, schema })
     }
 
     fn necessary_children_exprs(&self, output_columns: &[usize]) -> Option<Vec<Vec<usize>>> {
-        let width = self.input.schema().fields().len();
-        let timed = self.time.column_refs().into_iter();
-        let timed = timed.filter_map(|column| self.input.schema().maybe_index_of_column(column));
-        let mut needed: Vec<_> =
-            output_columns.iter().copied().filter(|&index| index < width).chain(timed).collect();
-        needed.sort_unstable();
-        needed.dedup();
-        Some(vec![needed])
+        Some(vec![needed_columns(self.input.schema(), output_columns, &self.expressions())])
     }
 }

@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, Int64Array, UInt32Array};
+use datafusion::arrow::array::{Int64Array, UInt32Array};
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::exec_err;
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExprRef;
 
-use crate::arrays::{batch_of, evaluate, nanoseconds};
+use crate::arrays::batch_of;
 use crate::read::all_but;
-use crate::windows::show_time;
+use crate::windows::{event_times, out_of_range};
 use crate::{Chunk, Windows};
 
 /// For each clock, how far each decoded row was behind its partition's watermark: 0 if it was
@@ -46,14 +45,8 @@ impl AssignWindows {
         lags: &Lags,
         late: &mut Vec<LateRow>,
     ) -> Result<Chunk> {
-        let times = nanoseconds(&evaluate(&self.time, &chunk.batch)?)?;
-        if times.null_count() > 0 {
-            return exec_err!(
-                "the event time is NULL, so the row is in no window; a WHERE clause can leave such rows out"
-            );
-        }
-        let mut starts = self.last_starts(times.values())?;
-        let mut times = times.values().clone();
+        let mut times = event_times(&self.time, &chunk.batch)?;
+        let mut starts = self.last_starts(&times)?;
         let lag = self.clock.and_then(|clock| Some((clock, lags.get(clock)?.as_ref()?)));
         if let (Some((clock, lag)), Some(origins)) = (lag, &chunk.origins) {
             let dropped = self.judge(&times, origins, clock, lag, late);
@@ -92,10 +85,7 @@ impl AssignWindows {
             return Ok(Vec::new());
         }
         if let Some(time) = [least, most].into_iter().find(|&time| !self.windows.covers(time)) {
-            return exec_err!(
-                "the event time {} is too near the end of the range of timestamps for this window",
-                show_time(time)
-            );
+            return Err(out_of_range(time));
         }
         // A chunk mostly lies in one or two slices, and then needs no division.
         let (first, last) = (self.windows.floor(least, step), self.windows.floor(most, step));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use freshetdb_dataflow::Windows;
-use freshetdb_dataflow::logical::{GROUP_WINDOW, WINDOW_BOUND};
+use freshetdb_dataflow::logical::{GROUP_SESSION, GROUP_START, GROUP_WINDOW, WINDOW_BOUND};
 use freshetdb_sql::sqlparser::ast::{
     self, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, GroupByExpr,
     Ident, ObjectName, SelectItem, SetExpr, Spanned, VisitMut,
@@ -14,14 +14,11 @@ use super::walk::{Walker, walk, walk_exprs};
 use crate::{Error, Result};
 
 /// `window_time` is the last millisecond of a window.
-const MILLISECOND: Duration = Duration::from_millis(1);
+const MILLISECOND: i64 = 1_000_000;
 
 pub(super) fn mark(query: &mut ast::Query) -> Result<()> {
     walk(query, &mut Marker)?;
     walk_exprs(query, |expr| match Call::of(expr) {
-        Some(call) if call.name == "session" => {
-            Err(Error::sql("session windows are not supported", expr.span()))
-        }
         Some(call) if call.is_window() => Err(Error::sql(
             format!("{} must be a key of GROUP BY", call.name.to_uppercase()),
             expr.span(),
@@ -59,11 +56,20 @@ impl<'a> Call<'a> {
     }
 
     fn is_window(&self) -> bool {
-        matches!(self.name.as_str(), "hop" | "hoppingwindow" | "tumble")
+        matches!(
+            self.name.as_str(),
+            "hop" | "hoppingwindow" | "tumble" | "session" | "sessionwindow"
+        )
     }
 
     fn bound(&self) -> Option<Bound> {
-        match self.name.strip_prefix("hop_").or_else(|| self.name.strip_prefix("tumble_"))? {
+        if self.name == "sessionstart" {
+            return Some(Bound::Start);
+        }
+        match ["hop_", "tumble_", "session_"]
+            .iter()
+            .find_map(|kind| self.name.strip_prefix(kind))?
+        {
             "start" => Some(Bound::Start),
             "end" => Some(Bound::End),
             "rowtime" => Some(Bound::Time),
@@ -76,15 +82,16 @@ impl<'a> Call<'a> {
 struct Window {
     /// The arguments as written, which a bound may repeat.
     arguments: String,
-    size: Duration,
     start: ast::Expr,
+    /// The key that the end follows from, and how many nanoseconds before the end it lies.
+    anchor: (ast::Expr, i64),
 }
 
 impl Window {
     fn parse(expr: &ast::Expr, call: &Call) -> Result<Self> {
         let usage = || {
             Error::sql(
-                "write HOP(time, slide, size [, delay]), HoppingWindow(time, slide, size) or TUMBLE(time, size)",
+                "write HOP(time, slide, size [, delay]), HoppingWindow(time, slide, size), TUMBLE(time, size) or SESSION(time, gap)",
                 expr.span(),
             )
         };
@@ -95,7 +102,13 @@ impl Window {
             .iter()
             .map(|length| freshetdb_sql::duration(length))
             .collect::<Result<Vec<_>, _>>()?;
+        let nanos = |length: Duration| length.as_nanos() as i64;
+        let arguments = normalized(call.arguments);
         let (slide, size, delay) = match (call.name.as_str(), &lengths[..]) {
+            ("session" | "sessionwindow", &[gap]) => {
+                let anchor = (marker(GROUP_SESSION, time, [nanos(gap)]), 0);
+                return Ok(Self { arguments, start: marker(GROUP_START, time, []), anchor });
+            }
             ("tumble", &[size]) => (size, size, None),
             ("hop" | "hoppingwindow", &[slide, size]) => (slide, size, None),
             ("hop", &[slide, size, delay]) => (slide, size, Some(delay)),
@@ -103,12 +116,17 @@ impl Window {
         };
         Windows::try_new(slide, size, Duration::ZERO)
             .map_err(|error| Error::sql(Error::from(error).to_string(), expr.span()))?;
-        let start = marker(
-            GROUP_WINDOW,
-            (*time).clone(),
-            [slide, size, Duration::ZERO].into_iter().chain(delay),
-        );
-        Ok(Self { arguments: normalized(call.arguments), size, start })
+        let lengths = [slide, size, Duration::ZERO].into_iter().chain(delay);
+        let start = marker(GROUP_WINDOW, time, lengths.map(nanos));
+        Ok(Self { arguments, anchor: (start.clone(), nanos(size)), start })
+    }
+
+    /// The time that lies `nanos` before the end.
+    fn before_end(&self, nanos: i64) -> ast::Expr {
+        match &self.anchor {
+            (end, 0) if nanos == 0 => end.clone(),
+            (anchor, to_end) => marker(WINDOW_BOUND, anchor, [to_end - nanos]),
+        }
     }
 
     /// Replaces the bounds in `tree`. Returns whether there were any.
@@ -128,8 +146,8 @@ impl Window {
             }
             *expr = match bound {
                 Bound::Start => self.start.clone(),
-                Bound::End => marker(WINDOW_BOUND, self.start.clone(), [self.size]),
-                Bound::Time => marker(WINDOW_BOUND, self.start.clone(), [self.size - MILLISECOND]),
+                Bound::End => self.before_end(0),
+                Bound::Time => self.before_end(MILLISECOND),
             };
             replaced = true;
             Ok(())
@@ -148,11 +166,11 @@ fn normalized(arguments: &[FunctionArg]) -> String {
     arguments.iter().map(show).collect::<Vec<_>>().join(",")
 }
 
-fn marker(name: &str, time: ast::Expr, lengths: impl IntoIterator<Item = Duration>) -> ast::Expr {
+fn marker(name: &str, time: &ast::Expr, lengths: impl IntoIterator<Item = i64>) -> ast::Expr {
     let lengths = lengths
         .into_iter()
-        .map(|length| ast::Expr::value(ast::Value::Number(length.as_nanos().to_string(), false)));
-    let args = [time]
+        .map(|length| ast::Expr::value(ast::Value::Number(length.to_string(), false)));
+    let args = [time.clone()]
         .into_iter()
         .chain(lengths)
         .map(|argument| FunctionArg::Unnamed(FunctionArgExpr::Expr(argument)))
@@ -179,7 +197,7 @@ fn mark_select(select: &mut ast::Select) -> Result<Option<Window>> {
         return Ok(None);
     };
     let mut found = None;
-    for key in keys {
+    for key in keys.iter_mut() {
         let Some(call) = Call::of(key).filter(Call::is_window) else {
             continue;
         };
@@ -191,6 +209,9 @@ fn mark_select(select: &mut ast::Select) -> Result<Option<Window>> {
         found = Some(window);
     }
     let Some(window) = found else { return Ok(None) };
+    if window.anchor.0 != window.start {
+        keys.push(window.anchor.0.clone());
+    }
     for item in &mut select.projection {
         let written = item.to_string();
         if window.replace_bounds(item)?

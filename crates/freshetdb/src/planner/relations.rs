@@ -1,4 +1,4 @@
-//! Hands DataFusion's SQL planner the tables that were bound, and plans `TUMBLE` and `HOP`.
+//! Hands DataFusion's SQL planner the tables that were bound, and plans the window functions.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
 use freshetdb_dataflow::Windows;
-use freshetdb_dataflow::logical::window_table;
+use freshetdb_dataflow::logical::{session_table, window_table};
 use freshetdb_sql::sqlparser::ast::{
     self, FunctionArg, FunctionArgExpr, Ident, TableAlias, TableFactor,
 };
@@ -44,11 +44,12 @@ impl Relation {
     }
 }
 
-/// A call of `TUMBLE` or `HOP` in `FROM`.
+/// A call of a window function in `FROM`.
 pub(super) struct WindowCall<'a> {
-    hops: bool,
+    /// In lower case.
+    name: &'static str,
     pub table: &'a ast::Query,
-    /// The time, then the lengths.
+    /// The time, then the lengths, then the keys of a session.
     arguments: Vec<&'a ast::Expr>,
     alias: &'a Option<TableAlias>,
 }
@@ -58,29 +59,19 @@ impl<'a> WindowCall<'a> {
         let TableFactor::Table { name, args: Some(args), alias, .. } = factor else {
             return None;
         };
-        let hops = ["tumble", "hop"].iter().position(|known| name.to_string() == *known)? == 1;
+        let name =
+            ["tumble", "hop", "session"].into_iter().find(|known| name.to_string() == *known)?;
         let mut arguments = args.args.iter().filter_map(plain_argument);
         let ast::Expr::Subquery(table) = arguments.next()? else {
             return None;
         };
-        Some(Self { hops, table, arguments: arguments.collect(), alias })
+        Some(Self { name, table, arguments: arguments.collect(), alias })
     }
 
     fn plan(&self, context: &mut dyn RelationPlannerContext) -> Result<LogicalPlan> {
         let Some((time, lengths)) = self.arguments.split_first() else {
             return plan_err!("a window needs a time");
         };
-        let lengths =
-            lengths.iter().map(|length| freshetdb_sql::duration(length).map_err(Error::from));
-        let windows = match (self.hops, &lengths.collect::<Result<Vec<_>, _>>()?[..]) {
-            (false, &[size]) => Windows::try_new(size, size, Duration::ZERO),
-            (false, &[size, offset]) => Windows::try_new(size, size, offset),
-            (true, &[slide, size]) => Windows::try_new(slide, size, Duration::ZERO),
-            (true, &[slide, size, offset]) => Windows::try_new(slide, size, offset),
-            _ => plan_err!(
-                "write TUMBLE(t, time, size [, offset]) or HOP(t, time, slide, size [, offset])"
-            ),
-        }?;
         let subquery = Box::new(self.table.clone());
         let input = context.plan(TableFactor::Derived {
             lateral: false,
@@ -89,6 +80,23 @@ impl<'a> WindowCall<'a> {
             sample: None,
         })?;
         let time = context.sql_to_expr((*time).clone(), input.schema())?;
+        if let ("session", [gap, keys @ ..]) = (self.name, lengths) {
+            let gap = freshetdb_sql::duration(gap).map_err(Error::from)?;
+            let keys = keys.iter().map(|&key| context.sql_to_expr(key.clone(), input.schema()));
+            let keys = keys.collect::<Result<_>>()?;
+            return session_table(input, time, gap, keys);
+        }
+        let lengths =
+            lengths.iter().map(|length| freshetdb_sql::duration(length).map_err(Error::from));
+        let windows = match (self.name, &lengths.collect::<Result<Vec<_>, _>>()?[..]) {
+            ("tumble", &[size]) => Windows::try_new(size, size, Duration::ZERO),
+            ("tumble", &[size, offset]) => Windows::try_new(size, size, offset),
+            ("hop", &[slide, size]) => Windows::try_new(slide, size, Duration::ZERO),
+            ("hop", &[slide, size, offset]) => Windows::try_new(slide, size, offset),
+            _ => plan_err!(
+                "write TUMBLE(t, time, size [, offset]) or HOP(t, time, slide, size [, offset])"
+            ),
+        }?;
         window_table(input, time, windows)
     }
 }

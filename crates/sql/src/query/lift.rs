@@ -4,9 +4,15 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::options::Options;
 use crate::reader::{Reader, is_word, keyword_of};
+
+/// The functions whose first argument is a table.
+const WINDOW_FUNCTIONS: [&str; 4] = ["TUMBLE", "HOP", "SESSION", "CUMULATE"];
+
+/// The name of the argument that stands for a window function's `PARTITION BY`.
+pub(super) const PARTITION_BY: &str = "PARTITION BY";
 
 /// A query with its read options taken out.
 #[derive(Default)]
@@ -32,16 +38,35 @@ impl Lifted {
         self.tokens.splice(at..at, alias);
     }
 
-    /// The function, in upper case, whose table argument would come next.
-    fn awaits_table(&self) -> Option<&'static str> {
-        let [.., name, last] = self.tokens.as_slice() else { return None };
-        let names: &[&str] = match last.token {
-            Token::LParen => &["TUMBLE", "HOP", "SESSION", "CUMULATE"],
-            Token::RArrow => &["DATA"],
-            _ => return None,
-        };
-        names.iter().copied().find(|candidate| is_word(&name.token, candidate))
+    /// Whether the table argument of a window function would come next.
+    fn awaits_table(&self) -> bool {
+        let [.., name, last] = self.tokens.as_slice() else { return false };
+        match last.token {
+            Token::LParen => is_window_function(&name.token),
+            Token::RArrow => is_word(&name.token, "DATA"),
+            _ => false,
+        }
     }
+
+    /// Whether the last token ends the table argument of a window function.
+    fn ends_table(&self) -> bool {
+        let mut depth = 0_usize;
+        for pair in self.tokens.windows(2).rev() {
+            match (&pair[1].token, depth) {
+                (Token::RParen, _) => depth += 1,
+                (Token::LParen, 0) => return is_window_function(&pair[0].token),
+                (Token::LParen, _) => depth -= 1,
+                (Token::RArrow, 0) => return is_word(&pair[0].token, "DATA"),
+                (Token::Comma, 0) => break,
+                _ => {}
+            }
+        }
+        false
+    }
+}
+
+fn is_window_function(name: &Token) -> bool {
+    WINDOW_FUNCTIONS.iter().any(|function| is_word(name, function))
 }
 
 /// `SELECT * FROM`
@@ -85,6 +110,10 @@ impl Reader<'_> {
                 self.lift_as_of(&mut lifted)?;
             } else if self.at_options() {
                 self.lift_read_options(&mut lifted)?;
+            } else if self.at(PARTITION_BY) && lifted.ends_table() {
+                self.eat(PARTITION_BY);
+                let name = Token::make_word(PARTITION_BY, Some('`'));
+                lifted.insert([Token::Comma, name, Token::RArrow]);
             } else if !self.lift_table_argument(&mut lifted)? {
                 match keyword_of(self.peek(0)) {
                     Keyword::CASE => open_cases += 1,
@@ -141,12 +170,10 @@ impl Reader<'_> {
     /// Turns the arguments `TABLE t` and `t WITH (...)` of a window function into subqueries, and
     /// `TABLE (subquery)` into `(subquery)`. Returns whether one of them was next.
     fn lift_table_argument(&mut self, lifted: &mut Lifted) -> Result<bool> {
-        let Some(function) = lifted.awaits_table() else { return Ok(false) };
-        let is_marked = matches!(self.peek(1), Token::Word(_) | Token::LParen) && self.eat("TABLE");
-        if is_marked && matches!(function, "SESSION" | "CUMULATE") {
-            let span = lifted.tokens[lifted.tokens.len() - 2].span;
-            return Err(Error::unsupported(&format!("the window function {function}"), span));
+        if !lifted.awaits_table() {
+            return Ok(false);
         }
+        let is_marked = matches!(self.peek(1), Token::Word(_) | Token::LParen) && self.eat("TABLE");
         if *self.peek(0) == Token::LParen {
             return Ok(is_marked);
         }
@@ -167,7 +194,6 @@ impl Reader<'_> {
             self.lift_read_options(lifted)?;
         }
         lifted.insert([Token::RParen]);
-        self.refuse("a window function with ", &["PARTITION BY"])?;
         Ok(true)
     }
 }

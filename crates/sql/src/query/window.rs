@@ -8,27 +8,37 @@ use sqlparser::dialect::GenericDialect;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Span, Token};
 
-use super::lift::select_all_from;
+use super::lift::{PARTITION_BY, select_all_from};
 use super::named_table;
 use crate::error::{Error, Result};
 
-/// A window table function. Its last parameter is optional.
+/// A window table function.
 struct Signature {
     name: &'static str,
     parameters: &'static [&'static str],
+    /// How many of the parameters, from the first, must be given.
+    required: usize,
     usage: &'static str,
 }
 
-const SIGNATURES: [Signature; 2] = [
+const SIGNATURES: [Signature; 3] = [
     Signature {
         name: "tumble",
         parameters: &["DATA", "TIMECOL", "SIZE", "OFFSET"],
+        required: 3,
         usage: "TUMBLE(table, time, size [, offset])",
     },
     Signature {
         name: "hop",
         parameters: &["DATA", "TIMECOL", "SLIDE", "SIZE", "OFFSET"],
+        required: 4,
         usage: "HOP(table, time, slide, size [, offset])",
+    },
+    Signature {
+        name: "session",
+        parameters: &["DATA", "TIMECOL", "GAP"],
+        required: 3,
+        usage: "SESSION(table [PARTITION BY key | (key, ...)], time, gap)",
     },
 ];
 
@@ -40,13 +50,17 @@ pub(super) fn normalise(table: &mut TableFactor) -> Result<()> {
         TableFactor::TableFunction { expr, alias } => match plain_call(expr) {
             Some((name, args)) if signature(name)?.is_some() => (name, args, alias),
             _ => {
-                let what = "TABLE(...) around anything but a call of TUMBLE or HOP";
+                let what = "TABLE(...) around anything but a call of TUMBLE, HOP or SESSION";
                 return Err(Error::unsupported(what, Span::empty()));
             }
         },
         _ => return Ok(()),
     };
     let Some((signature, span)) = signature(name)? else { return Ok(()) };
+    let keys = take_partition(arguments);
+    if keys.is_some() && signature.name != "session" {
+        return Err(signature.misuse("only SESSION takes PARTITION BY", span));
+    }
     let mut arguments = signature.arrange(std::mem::take(arguments), span)?;
 
     let input = subquery(arguments.remove(0))?.ok_or_else(|| {
@@ -55,13 +69,29 @@ pub(super) fn normalise(table: &mut TableFactor) -> Result<()> {
     let time = without_descriptor(arguments.remove(0))
         .ok_or_else(|| signature.misuse("DESCRIPTOR takes one column", span))?;
     let alias = alias.take().or_else(|| implied_alias(&input));
-    let args = [Expr::Subquery(input), time].into_iter().chain(arguments);
+    let args =
+        [Expr::Subquery(input), time].into_iter().chain(arguments).chain(keys.unwrap_or_default());
     let args = TableFunctionArgs {
         args: args.map(|arg| FunctionArg::Unnamed(FunctionArgExpr::Expr(arg))).collect(),
         settings: None,
     };
     *table = named_table(Ident::with_span(span, signature.name), alias, Some(args), Vec::new());
     Ok(())
+}
+
+/// Takes out the keys of `PARTITION BY`, if it is there.
+fn take_partition(arguments: &mut Vec<FunctionArg>) -> Option<Vec<Expr>> {
+    let (index, keys) =
+        arguments.iter().enumerate().find_map(|(index, argument)| match argument {
+            FunctionArg::Named { name, arg: FunctionArgExpr::Expr(keys), .. }
+                if name.value == PARTITION_BY =>
+            {
+                Some((index, keys.clone()))
+            }
+            _ => None,
+        })?;
+    arguments.remove(index);
+    Some(if let Expr::Tuple(keys) = keys { keys } else { vec![keys] })
 }
 
 fn simple_name(name: &ObjectName) -> Option<&Ident> {
@@ -74,7 +104,7 @@ fn simple_name(name: &ObjectName) -> Option<&Ident> {
 fn signature(name: &ObjectName) -> Result<Option<(&'static Signature, Span)>> {
     let Some(ident) = simple_name(name) else { return Ok(None) };
     let name = ident.value.to_lowercase();
-    if matches!(name.as_str(), "session" | "cumulate") {
+    if name == "cumulate" {
         let what = format!("the window function {}", name.to_uppercase());
         return Err(Error::unsupported(&what, ident.span));
     }
@@ -101,7 +131,7 @@ impl Signature {
                 return Err(self.misuse(&fault, span));
             }
         }
-        match slots[..slots.len() - 1].iter().position(Option::is_none) {
+        match slots[..self.required].iter().position(Option::is_none) {
             Some(index) => {
                 Err(self
                     .misuse(&format!("the argument {} is missing", self.parameters[index]), span))

@@ -187,6 +187,8 @@ impl Call {
         Ok(match key {
             "hop" => as_written("hop", self.between(4, 4)?),
             "hoppingwindow" => as_written("hoppingwindow", self.between(3, 3)?),
+            "sessionwindow" => as_written("sessionwindow", self.between(2, 2)?),
+            "sessionstart" => as_written("sessionstart", self.between(0, 0)?),
             "hopstart" => as_written("hop_start", self.between(0, 0)?),
             "hopend" => as_written("hop_end", self.between(0, 0)?),
             "tablerow" => as_written(TABLE_ROW, self.between(0, 0)?),
@@ -262,5 +264,5 @@ impl Call {
 }
 
 fn is_window_bound(expr: &Expr) -> bool {
-    ["hop_start", "hop_end"].iter().any(|bound| arguments_of(expr, bound).is_some())
+    ["hop_start", "hop_end", "sessionstart"].iter().any(|bound| arguments_of(expr, bound).is_some())
 }

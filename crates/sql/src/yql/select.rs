@@ -221,6 +221,10 @@ impl Reader<'_> {
                         let message = "a window cannot be named; use HOP_START() and HOP_END()";
                         return Err(Error::new(message, name.span));
                     }
+                    (Some(name), _) if arguments_of(&key, "sessionwindow").is_some() => {
+                        named.push((name, super::tree::call("sessionstart", [])));
+                        keys.push(key);
+                    }
                     (Some(name), _) => {
                         named.push((name, key.clone()));
                         keys.push(key);

@@ -44,6 +44,8 @@ fn window_functions_have_one_form() {
         ("TUMBLE($x, ts, 1)", "tumble((SELECT * FROM $x), ts, 1) AS $x"),
         ("TUMBLE(t WITH (a = 1), ts, 1)", "tumble((SELECT * FROM t WITH (0)), ts, 1) AS t"),
         ("HOP((SELECT * FROM t), ts, 1, 2)", "hop((SELECT * FROM t), ts, 1, 2)"),
+        ("SESSION(t PARTITION BY (a, b), ts, 1)", "session((SELECT * FROM t), ts, 1, a, b) AS t"),
+        ("SESSION((SELECT 1) PARTITION BY k, ts, 1)", "session((SELECT 1), ts, 1, k)"),
         ("HOP(TABLE (SELECT 1), ts, 1, 2)", "hop((SELECT 1), ts, 1, 2)"),
         ("TABLE(HOP(TABLE t, DESCRIPTOR(ts), 1, 2))", "hop((SELECT * FROM t), ts, 1, 2) AS t"),
         (
@@ -66,11 +68,8 @@ fn misused_window_functions_are_refused() {
     refused("SELECT * FROM TUMBLE(t, ts, 1) WITH (a = 1)", "must follow the name", "WITH");
     refused("SELECT * FROM (SELECT 1) WITH (a = 1)", "must follow the name", "WITH");
     refused("SELECT * FROM CUMULATE(t, ts, 1, 2)", "CUMULATE is not supported", "CUMULATE");
-    refused(
-        "SELECT * FROM TABLE(SESSION(TABLE t PARTITION BY k, ts, 1))",
-        "not supported",
-        "SESSION",
-    );
+    refused("SELECT * FROM HOP(TABLE t PARTITION BY k, ts, 1, 2)", "only SESSION takes", "HOP");
+    refused("SELECT * FROM SESSION(t PARTITION BY a, b, ts, 1)", "wrong number", "SESSION");
 }
 
 #[test]

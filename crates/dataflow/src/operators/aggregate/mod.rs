@@ -180,10 +180,10 @@ impl Aggregation {
 }
 
 /// Numbers distinct keys in order of appearance. With no key columns there is one key.
-struct Keys(Option<Box<dyn GroupValues>>);
+pub(crate) struct Keys(Option<Box<dyn GroupValues>>);
 
 impl Keys {
-    fn try_new(schema: &SchemaRef) -> Result<Self> {
+    pub(crate) fn try_new(schema: &SchemaRef) -> Result<Self> {
         let keyed = !schema.fields().is_empty();
         Ok(Self(
             keyed
@@ -192,7 +192,12 @@ impl Keys {
         ))
     }
 
-    fn intern(&mut self, columns: &[ArrayRef], rows: usize, groups: &mut Vec<usize>) -> Result<()> {
+    pub(crate) fn intern(
+        &mut self,
+        columns: &[ArrayRef],
+        rows: usize,
+        groups: &mut Vec<usize>,
+    ) -> Result<()> {
         groups.clear();
         match &mut self.0 {
             Some(values) => values.intern(columns, groups)?,
@@ -203,6 +208,10 @@ impl Keys {
 
     fn len(&self) -> usize {
         self.0.as_ref().map_or(1, |values| values.len())
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.0.as_ref().map_or(0, |values| values.size())
     }
 
     fn finish(self) -> Result<Vec<ArrayRef>> {
