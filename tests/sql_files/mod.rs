@@ -139,6 +139,7 @@ sql_files!(
     message_formats,
     lookups,
     merge,
+    nexmark,
     overflow,
     refusals,
     sessions_at_rest,

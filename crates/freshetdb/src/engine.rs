@@ -13,7 +13,7 @@ use tokio::sync::{Mutex, oneshot};
 use crate::planner::PhysicalPlanner;
 use crate::pools::{Pools, Share};
 use crate::query::Registry;
-use crate::{Error, Result, access, catalog, table};
+use crate::{Error, Result, access, catalog, nexmark, table};
 
 pub(crate) struct Engine {
     pub store: Store,
@@ -44,6 +44,7 @@ impl Engine {
         let pools = Pools::load(&store, &environment, runtime.clone())?;
         Ok(Arc::new_cyclic(|engine| {
             state.register_catalog_list(catalog::catalog_list(engine.clone(), access::ROOT));
+            nexmark::register(&mut state, engine);
             let state = SessionStateBuilder::from(state)
                 .with_query_planner(Arc::new(PhysicalPlanner(engine.clone())))
                 .build();

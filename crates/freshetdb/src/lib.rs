@@ -27,6 +27,8 @@ mod engine;
 mod error;
 mod export;
 mod extensions;
+mod modulo;
+mod nexmark;
 mod observer;
 mod planner;
 mod pools;

@@ -1,0 +1,2 @@
+-- Currency conversion: every bid, with its price in euros.
+SELECT auction, bidder, 0.908 * price AS price, date_time, extra FROM bid;
