@@ -2,9 +2,11 @@
 
 mod api;
 mod copy;
+mod differential;
 mod faults;
 mod history;
 mod lifecycle;
+mod nexmark;
 mod permissions;
 mod pools;
 mod properties;
