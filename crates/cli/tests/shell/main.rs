@@ -3,6 +3,7 @@
 mod errors;
 mod formats;
 mod kill;
+mod nexmark;
 mod scripts;
 mod streaming;
 mod support;
