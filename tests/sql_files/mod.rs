@@ -141,6 +141,7 @@ sql_files!(
     merge,
     nexmark,
     overflow,
+    patterns,
     refusals,
     sessions_at_rest,
     stateless,

@@ -20,6 +20,7 @@ mod ipc;
 pub mod logical;
 mod lower;
 mod operators;
+pub mod pattern;
 mod plan;
 mod progress;
 mod read;

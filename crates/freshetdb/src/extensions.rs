@@ -19,7 +19,7 @@ use crate::Result;
 use crate::catalog::{CATALOG, SCHEMA};
 use crate::dialect::{TypedOperations, typed_udf};
 use crate::modulo::mod_udf;
-use crate::planner::{DateArithmetic, date_udf};
+use crate::planner::{DateArithmetic, date_udf, navigate_udf};
 
 /// What the embedding program registered.
 #[derive(Debug, Default)]

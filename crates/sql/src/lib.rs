@@ -19,6 +19,7 @@ mod lexeme;
 mod limits;
 mod name;
 mod options;
+pub mod pattern;
 mod query;
 mod reader;
 mod split;

@@ -18,6 +18,8 @@ pub(crate) struct Reader<'a> {
     pub(crate) dialect: &'a Standard,
     /// What reading YQL has to remember. There is none in the standard dialect.
     pub(crate) yql: Option<yql::Scope>,
+    /// The `MATCH_RECOGNIZE` clauses that were taken out of the tokens.
+    pub(crate) recognitions: Vec<sqlparser::ast::TableFactor>,
     text: &'a str,
     line_starts: Vec<usize>,
 }
@@ -117,7 +119,8 @@ impl<'a> Reader<'a> {
     fn new(text: &'a str, dialect: &'a Standard, tokens: Vec<TokenWithSpan>) -> Self {
         let later_lines = text.match_indices('\n').map(|(at, _)| at + 1);
         let line_starts = std::iter::once(0).chain(later_lines).collect();
-        Self { parser: new_parser(dialect, tokens), dialect, yql: None, text, line_starts }
+        let parser = new_parser(dialect, tokens);
+        Self { parser, dialect, yql: None, recognitions: Vec::new(), text, line_starts }
     }
 
     /// The token that is `ahead` places after the next one.

@@ -110,7 +110,7 @@ fn in_turn(expr: &Expr, schema: &DFSchema) -> Option<(Operator, Vec<Expr>)> {
 }
 
 /// Guards an expression for which NULL and FALSE mean the same.
-fn guard_condition(condition: Expr, schema: &DFSchema) -> Result<Expr> {
+pub(crate) fn guard_condition(condition: Expr, schema: &DFSchema) -> Result<Expr> {
     let Some((op, parts)) = in_turn(&condition, schema) else {
         return Ok(guard_value(condition, schema)?.data);
     };

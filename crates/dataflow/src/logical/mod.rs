@@ -8,6 +8,8 @@ mod finite_only;
 mod group_window;
 mod guards;
 mod overflow;
+mod pattern_exec;
+mod pattern_node;
 mod session_exec;
 mod session_node;
 mod step_clock;
@@ -31,8 +33,12 @@ pub use finite_only::FiniteAggregatesOnly;
 pub use group_window::{
     GROUP_SESSION, GROUP_START, GROUP_WINDOW, PlanGroupWindows, WINDOW_BOUND, window_markers,
 };
+pub(crate) use guards::guard_condition;
 pub use guards::{KeepGuards, guard_filters};
 pub use overflow::CheckOverflow;
+pub use pattern_exec::PatternPlanner;
+pub use pattern_node::Recognition;
+pub(crate) use pattern_node::{PatternNode, Shape};
 pub(crate) use session_node::SessionNode;
 pub use session_node::{FiltersAboveSessions, session_table};
 pub use step_clock::UseStepClock;

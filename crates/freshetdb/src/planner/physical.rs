@@ -21,7 +21,7 @@ use datafusion::physical_planner::{
     DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner as _,
 };
 use freshetdb_dataflow::logical::{
-    AsOfPlanner, WindowPlanner, check_subqueries, guard_filters, stream_tables,
+    AsOfPlanner, PatternPlanner, WindowPlanner, check_subqueries, guard_filters, stream_tables,
 };
 
 use super::unwind_exec::CatchPanicExec;
@@ -59,6 +59,7 @@ impl QueryPlanner for PhysicalPlanner {
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![
             Arc::new(WindowPlanner),
             Arc::new(AsOfPlanner),
+            Arc::new(PatternPlanner),
             Arc::new(StreamPlanner(Arc::clone(&engine))),
         ]);
         let plan = wrap_streams(guard_filters(plan.clone())?)?;

@@ -123,6 +123,9 @@ impl RelationPlanner for BoundRelations {
                 (relation.plan.clone(), alias.clone())
             }
             (_, _, Some(call)) => (call.plan(context)?, call.alias.clone()),
+            (TableFactor::MatchRecognize { alias, .. }, ..) => {
+                (super::pattern::plan(&factor, &self.0, context)?, alias.clone())
+            }
             _ => return Ok(RelationPlanning::Original(Box::new(factor))),
         };
         Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias))))

@@ -113,6 +113,16 @@ impl Walker for Resolver<'_> {
         Ok(())
     }
 
+    /// The expressions of `MATCH_RECOGNIZE` see its input. In YQL it has a query to itself.
+    fn enter_table(&mut self, factor: &mut ast::TableFactor) -> Result<()> {
+        if let ast::TableFactor::MatchRecognize { table, .. } = factor
+            && let Some(tables) = self.scopes.last_mut()
+        {
+            tables.extend(Relation::index(table).and_then(|index| self.relations.get(index)));
+        }
+        Ok(())
+    }
+
     fn leave_expr(&mut self, expr: &mut Expr) -> Result<()> {
         if let Some((column, field)) = self.field_access(expr) {
             *expr = typed(".", [Expr::Identifier(column.clone()), text(&field.value)]);

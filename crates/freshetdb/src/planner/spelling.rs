@@ -267,6 +267,14 @@ impl<F: FnMut(&mut Ident, Role)> Walker for Names<F> {
                 self.built_in("value");
             }
             TableFactor::NestedJoin { table_with_joins, .. } => self.joins(table_with_joins),
+            TableFactor::MatchRecognize { partition_by, measures, .. } => {
+                let keys = partition_by.iter_mut().filter_map(|key| match key {
+                    ast::Expr::Named { name, .. } => Some(name),
+                    _ => None,
+                });
+                let names = keys.chain(measures.iter_mut().map(|measure| &mut measure.alias));
+                names.for_each(|name| (self.0)(name, Role::ColumnAlias));
+            }
             _ => {}
         }
         if let Some(alias) = alias_of(factor) {
@@ -306,12 +314,13 @@ impl<F: FnMut(&mut Ident, Role)> Walker for Names<F> {
 }
 
 pub(super) fn alias_of(factor: &mut TableFactor) -> Option<&mut TableAlias> {
-    use TableFactor::{Derived, Function, NestedJoin, Table, UNNEST};
+    use TableFactor::{Derived, Function, MatchRecognize, NestedJoin, Table, UNNEST};
     match factor {
         Table { alias, .. }
         | Derived { alias, .. }
         | Function { alias, .. }
         | UNNEST { alias, .. }
+        | MatchRecognize { alias, .. }
         | NestedJoin { alias, .. } => alias.as_mut(),
         _ => None,
     }

@@ -99,7 +99,7 @@ pub(super) fn in_table(table: &TableFactor) -> Clause {
         TableFactor::OpenJsonTable { .. } => Some("OPENJSON"),
         TableFactor::Pivot { .. } => Some("PIVOT"),
         TableFactor::Unpivot { .. } => Some("UNPIVOT"),
-        TableFactor::MatchRecognize { .. } => Some("MATCH_RECOGNIZE"),
+        TableFactor::MatchRecognize { .. } => Some("MATCH_RECOGNIZE outside a query"),
         TableFactor::XmlTable { .. } => Some("XMLTABLE"),
         TableFactor::SemanticView { .. } => Some("SEMANTIC_VIEW"),
     }

@@ -114,6 +114,8 @@ impl Reader<'_> {
                 self.eat(PARTITION_BY);
                 let name = Token::make_word(PARTITION_BY, Some('`'));
                 lifted.insert([Token::Comma, name, Token::RArrow]);
+            } else if self.at("MATCH_RECOGNIZE") && *self.peek(1) == Token::LParen {
+                self.lift_recognition(&mut lifted.tokens)?;
             } else if !self.lift_table_argument(&mut lifted)? {
                 match keyword_of(self.peek(0)) {
                     Keyword::CASE => open_cases += 1,
@@ -133,9 +135,6 @@ impl Reader<'_> {
     /// Names clauses that would otherwise be plain syntax errors.
     fn refuse_foreign_clause(&mut self) -> Result<()> {
         self.refuse("", &["ON DUPLICATE KEY"])?;
-        if *self.peek(1) == Token::LParen {
-            self.refuse("", &["MATCH_RECOGNIZE"])?;
-        }
         if *self.peek(2) == Token::LParen || is_word(self.peek(2), "DO") {
             self.refuse("", &["ON CONFLICT"])?;
             self.refuse("the index hint ", &["USE INDEX", "FORCE INDEX", "IGNORE INDEX"])?;

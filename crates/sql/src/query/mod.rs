@@ -8,6 +8,7 @@ mod emit;
 mod ignored;
 mod lift;
 mod normalise;
+mod pattern;
 mod window;
 
 use sqlparser::ast::{self, Expr, Value};
@@ -36,6 +37,7 @@ const MISPLACED_OPTIONS: &str = "read options must follow the name of a topic, o
 ///   subquery, the time, the durations, then a session's keys. Over a named table it has that name
 ///   as its alias, unless it was given another.
 /// - `FOR SYSTEM_TIME AS OF` is a call of [`AS_OF`] in the condition of its join.
+/// - `MATCH_RECOGNIZE` is as [`crate::pattern`] describes.
 /// - An ISO 8601 interval, `Interval('PT1M')`, is `INTERVAL '60 seconds'`.
 #[derive(Debug, Clone)]
 pub struct Query {
@@ -203,6 +205,7 @@ impl Reader<'_> {
         let error = match rule(&mut parser) {
             Ok(mut tree) if parser.index() == end => {
                 normalise(&mut tree, reads, &parser)?;
+                self.restore_recognitions(&mut tree);
                 return Ok(tree);
             }
             Ok(_) => expected("the end of the statement", parser.token_at(parser.index().min(end))),

@@ -99,7 +99,12 @@ impl Reader<'_> {
                 self.measure(&mut source.table)?;
             }
         }
-        self.refuse("", &["MATCH_RECOGNIZE", "SAMPLE", "TABLESAMPLE"])?;
+        if self.eat("MATCH_RECOGNIZE") {
+            let matches = select_all(Some(self.recognition(source.table, Self::yql_expr)?))?;
+            source = self.subquery(query_of(SetExpr::Select(matches)))?;
+            self.measure(&mut source.table)?;
+        }
+        self.refuse("", &["SAMPLE", "TABLESAMPLE"])?;
         Ok(source)
     }
 

@@ -192,6 +192,8 @@ impl Call {
             "hopstart" => as_written("hop_start", self.between(0, 0)?),
             "hopend" => as_written("hop_end", self.between(0, 0)?),
             "tablerow" => as_written(TABLE_ROW, self.between(0, 0)?),
+            // MATCH_RECOGNIZE gives these their meaning.
+            "first" | "last" | "prev" | "classifier" => as_written(key, self.between(0, MANY)?),
             "just" => self.between(1, 1)?.remove(0),
             // A bound is never NULL, and must stay plain to keep its watermark.
             "unwrap" if self.arguments.first().is_some_and(is_window_bound) => {

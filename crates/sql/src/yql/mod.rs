@@ -14,9 +14,9 @@ mod names;
 mod operand;
 mod select;
 mod tokens;
-mod tree;
+pub(crate) mod tree;
 mod types;
-mod walk;
+pub(crate) mod walk;
 
 pub(crate) use change::prepare_values;
 pub(crate) use names::Scope;

@@ -63,11 +63,11 @@ pub(super) fn null() -> Expr {
     Expr::value(Value::Null)
 }
 
-pub(super) fn boolean(value: bool) -> Expr {
+pub(crate) fn boolean(value: bool) -> Expr {
     Expr::value(Value::Boolean(value))
 }
 
-pub(super) fn number(digits: impl ToString) -> Expr {
+pub(crate) fn number(digits: impl ToString) -> Expr {
     Expr::value(Value::Number(digits.to_string(), false))
 }
 
@@ -92,12 +92,12 @@ pub(super) fn cast(expr: Expr, data_type: DataType) -> Expr {
     Expr::Cast { kind: CastKind::Cast, expr: Box::new(expr), data_type, array: false, format: None }
 }
 
-pub(super) fn argument_list(arguments: impl IntoIterator<Item = Expr>) -> FunctionArgumentList {
+pub(crate) fn argument_list(arguments: impl IntoIterator<Item = Expr>) -> FunctionArgumentList {
     let args = arguments.into_iter().map(|expr| FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)));
     FunctionArgumentList { duplicate_treatment: None, args: args.collect(), clauses: Vec::new() }
 }
 
-pub(super) fn function(name: Ident, arguments: FunctionArgumentList) -> Function {
+pub(crate) fn function(name: Ident, arguments: FunctionArgumentList) -> Function {
     Function {
         name: ObjectName::from(vec![name]),
         uses_odbc_syntax: false,
@@ -110,7 +110,7 @@ pub(super) fn function(name: Ident, arguments: FunctionArgumentList) -> Function
     }
 }
 
-pub(super) fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
+pub(crate) fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
     Expr::Function(function(Ident::new(name), argument_list(arguments)))
 }
 

@@ -5,20 +5,20 @@ use std::ops::ControlFlow;
 use sqlparser::ast::{Expr, Query, TableFactor, VisitMut, VisitorMut};
 
 /// A node, after its parts.
-pub(super) enum Node<'a> {
+pub(crate) enum Node<'a> {
     Expr(&'a mut Expr),
     Table(&'a mut TableFactor),
 }
 
 /// What encloses a node.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Depth {
+pub(crate) struct Depth {
     pub(super) queries: usize,
     pub(super) calls: usize,
     pub(super) exprs: usize,
 }
 
-pub(super) fn walk(tree: &mut impl VisitMut, visit: &mut dyn FnMut(Node, Depth)) {
+pub(crate) fn walk(tree: &mut impl VisitMut, visit: &mut dyn FnMut(Node, Depth)) {
     let _ = tree.visit(&mut Visitor { visit, depth: Depth::default() });
 }
 

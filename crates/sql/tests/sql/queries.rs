@@ -126,7 +126,6 @@ fn clauses_with_no_effect_are_refused_by_name() {
         ("GROUP BY a WITH ROLLUP", "WITH ROLLUP", "WITH"),
         ("GLOBAL JOIN u ON true", "GLOBAL JOIN", "GLOBAL"),
         (", f(1) WITH ORDINALITY", "WITH ORDINALITY", "WITH"),
-        ("MATCH_RECOGNIZE (PATTERN (a))", "MATCH_RECOGNIZE", "MATCH_RECOGNIZE"),
     ] {
         let message = format!("{clause} is not supported");
         refused(&format!("SELECT * FROM t {tail}"), &message, fault);

@@ -44,7 +44,7 @@ impl Function {
         ignores_order(self.expr.fun())
     }
 
-    pub(super) fn accumulator(&self) -> Result<Box<dyn GroupsAccumulator>> {
+    pub(crate) fn accumulator(&self) -> Result<Box<dyn GroupsAccumulator>> {
         let accumulator = if self.expr.groups_accumulator_supported() {
             self.expr.create_groups_accumulator()?
         } else {

@@ -24,7 +24,7 @@ pub(crate) struct Arguments {
 }
 
 impl Arguments {
-    fn update(
+    pub(crate) fn update(
         &self,
         accumulator: &mut dyn GroupsAccumulator,
         batch: &RecordBatch,
