@@ -7,6 +7,7 @@ mod faults;
 mod history;
 mod lifecycle;
 mod nexmark;
+mod patterns;
 mod permissions;
 mod pools;
 mod properties;

@@ -84,7 +84,7 @@ impl Extensions {
         builder.expr_planners().get_or_insert_default().insert(0, Arc::new(TypedOperations));
         let mut state = builder.build();
         datafusion_functions_json::register_all(&mut state)?;
-        for function in [date_udf(), mod_udf(), typed_udf()]
+        for function in [date_udf(), mod_udf(), navigate_udf(), typed_udf()]
             .into_iter()
             .chain(window_markers())
             .chain(self.scalar_functions.iter().cloned())
