@@ -118,8 +118,8 @@ impl UserDefinedLogicalNodeCore for SessionNode {
     }
 }
 
-/// DataFusion's filter pushdown, stopped at sessions. A node can only name columns that hold a
-/// filter back, and one such as `random() < 0.1` has none.
+/// DataFusion's filter pushdown, stopped at sessions and patterns. A node can only name columns
+/// that hold a filter back, and one such as `random() < 0.1` has none.
 #[derive(Debug)]
 pub struct FiltersAboveSessions(pub Arc<dyn OptimizerRule + Send + Sync>);
 
@@ -142,7 +142,10 @@ impl OptimizerRule for FiltersAboveSessions {
             below = &filter.input;
         }
         match below {
-            LogicalPlan::Extension(Extension { node }) if node.as_any().is::<SessionNode>() => {
+            LogicalPlan::Extension(Extension { node })
+                if node.as_any().is::<SessionNode>()
+                    || node.as_any().is::<super::PatternNode>() =>
+            {
                 Ok(Transformed::no(plan))
             }
             _ => self.0.rewrite(plan, config),
