@@ -81,6 +81,7 @@ impl Reader<'_> {
         };
         let mut call = function(Ident::with_span(name.span, standard), list);
         call.filter = filter.map(Box::new);
+        self.over(&mut call, name)?;
         let call = Expr::Function(call);
         Ok(Some(match standard {
             "count" => cast(call, DataType::BigIntUnsigned(None)),

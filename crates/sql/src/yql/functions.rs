@@ -102,12 +102,13 @@ impl Reader<'_> {
                 self.end_call()?;
                 null_of(&of)
             }
+            _ if let Some(call) = self.window_function(&key, &name)? => call,
             _ => match self.aggregate(&key, &name)? {
                 Some(aggregate) => aggregate,
                 None => self.arguments(name)?.translate(&key)?,
             },
         };
-        self.refuse("in YQL, ", &["OVER"])?;
+        self.refuse("a function that is not an aggregate with ", &["OVER"])?;
         Ok(value)
     }
 

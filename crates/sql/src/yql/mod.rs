@@ -12,6 +12,7 @@ mod functions;
 mod literal;
 mod names;
 mod operand;
+mod over;
 mod select;
 mod tokens;
 pub(crate) mod tree;

@@ -39,14 +39,10 @@ impl Reader<'_> {
             body = SetExpr::SetOperation { op: SetOperator::Union, set_quantifier, left, right };
             keys.clear();
         }
-        self.refuse("in YQL, ", &["INTERSECT", "EXCEPT", "WINDOW", "ASSUME", "INTO RESULT"])?;
+        self.refuse("in YQL, ", &["INTERSECT", "EXCEPT", "ASSUME", "INTO RESULT"])?;
         let mut query = query_of(body);
         if self.eat("ORDER BY") {
-            let mut order = self.commas(|reader| {
-                let key = reader.key()?;
-                let descends = !reader.eat("ASC") && reader.eat("DESC");
-                Ok(sort_key(key, !descends))
-            })?;
+            let mut order = self.commas(Self::order_key)?;
             let outputs = query.body.as_select().map_or(&[][..], |select| &select.projection);
             keys.retain(|(key, _)| !outputs.iter().any(|item| is_named(item, key)));
             for (name, value) in keys {
@@ -109,7 +105,10 @@ impl Reader<'_> {
     }
 
     /// One item or more, and perhaps a comma before the next clause.
-    fn commas<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+    pub(super) fn commas<T>(
+        &mut self,
+        mut item: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<Vec<T>> {
         let mut items = vec![item(self)?];
         while self.parser.consume_token(&Token::Comma) && !self.at_end_of_list() {
             items.push(item(self)?);
@@ -197,8 +196,13 @@ impl Reader<'_> {
         Ok(SelectItem::ExprWithAlias { expr, alias })
     }
 
+    pub(super) fn order_key(&mut self) -> Result<ast::OrderByExpr> {
+        let key = self.key()?;
+        Ok(sort_key(key, self.eat("ASC") || !self.eat("DESC")))
+    }
+
     /// A key to sort or group by.
-    fn key(&mut self) -> Result<Expr> {
+    pub(super) fn key(&mut self) -> Result<Expr> {
         let start = self.span();
         let key = self.yql_expr()?;
         match untyped(key.clone()) {
@@ -209,7 +213,7 @@ impl Reader<'_> {
         }
     }
 
-    /// Reads `GROUP BY` and `HAVING`. A key's name stands for its value in the whole `SELECT`.
+    /// Reads `GROUP BY` to `WINDOW`. A key's name stands for its value in the whole `SELECT`.
     fn grouping(&mut self, select: &mut Select) -> Result<NamedKeys> {
         let (mut keys, mut named) = (Vec::new(), NamedKeys::new());
         if self.eat("GROUP BY") || self.eat("GROUP COMPACT BY") {
@@ -237,6 +241,7 @@ impl Reader<'_> {
         if self.eat("HAVING") {
             select.having = Some(self.yql_expr()?);
         }
+        select.named_window = self.named_windows()?;
         // In two passes, so that one key's name is not looked for in the value of another.
         let stand_ins: Vec<_> = named.iter().map(|_| self.made_up_name()).collect();
         for ((name, _), stand_in) in named.iter().zip(&stand_ins) {
