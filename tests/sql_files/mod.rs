@@ -48,6 +48,14 @@ impl Connection {
             }
             return Ok(Some(rows));
         }
+        if let Some(select) = sql.strip_prefix("MATERIALIZE") {
+            let mut rows = self.db.try_rows(select).await?;
+            rows.sort();
+            if !self.restarts {
+                stream_case::check_view(&rows, &self.history, select).await?;
+            }
+            return Ok(Some(rows));
+        }
         let rows = self.db.try_rows(sql).await?;
         let verb = sql.split_whitespace().next().unwrap_or_default();
         if !CHANGING_VERBS.split(' ').any(|changing| changing == verb) {

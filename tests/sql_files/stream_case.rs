@@ -61,9 +61,38 @@ async fn streamed(history: &[String], select: &str, mode: Mode) -> Result<Vec<St
     db.run("CREATE TOPIC result").await;
     let run = mode != Mode::Whole;
     db.try_rows(&format!("CREATE STREAMING QUERY under_test WITH (RUN = {run}, READ_FROM = EARLIEST) AS INSERT INTO result {select}")).await?;
-    for (index, sql) in inserts.into_iter().enumerate() {
+    feed(&mut db, inserts, mode).await?;
+    Ok(db.run(RESULT).await)
+}
+
+/// Checks a `SELECT` as a materialized view, which is there before any row is written.
+pub async fn check_view(expected: &[Vec<String>], history: &[String], select: &str) -> Result<()> {
+    let is_write = |sql: &&String| {
+        ["INSERT", "UPSERT", "UPDATE", "DELETE", "TRUNCATE"]
+            .iter()
+            .any(|verb| sql.starts_with(verb))
+    };
+    for mode in [Mode::Whole, Mode::Live, Mode::Restarted] {
+        let mut db = TestDb::open(Storage::memory(), builder(mode)).await;
+        for sql in history.iter().filter(|sql| !is_write(sql)) {
+            db.run(sql).await;
+        }
+        let run = mode != Mode::Whole;
+        db.try_rows(&format!("CREATE MATERIALIZED VIEW under_test WITH (RUN = {run}) AS {select}"))
+            .await?;
+        feed(&mut db, history.iter().filter(is_write).collect(), mode).await?;
+        let mut rows = db.try_rows("SELECT * FROM under_test").await?;
+        rows.sort();
+        assert_eq!(rows, expected, "{mode:?}: {select}");
+    }
+    Ok(())
+}
+
+/// Runs the writes, seals every topic but the result, and waits for the query.
+async fn feed(db: &mut TestDb, writes: Vec<&String>, mode: Mode) -> Result<()> {
+    for (index, sql) in writes.into_iter().enumerate() {
         db.run(sql).await;
-        if run {
+        if mode != Mode::Whole {
             db.try_rows(WAIT).await?;
         }
         if mode == Mode::Restarted {
@@ -73,10 +102,9 @@ async fn streamed(history: &[String], select: &str, mode: Mode) -> Result<Vec<St
             db.reopen(Database::builder().with_workers(1 + index % 3)).await;
         }
     }
-    for topic in topics {
+    for topic in db.run("SELECT Path FROM `.sys/topics` WHERE Path <> 'result'").await {
         db.run(&format!("ALTER TOPIC `{topic}` SET (sealed = TRUE)")).await;
     }
     db.run("ALTER STREAMING QUERY under_test SET (RUN = TRUE)").await;
-    db.try_rows(WAIT).await?;
-    Ok(db.run(RESULT).await)
+    db.try_rows(WAIT).await.map(drop)
 }

@@ -3,7 +3,8 @@
 //! A checkpoint is one object: an index of every run in the state, followed by the runs that no
 //! earlier object holds. docs/architecture.md describes the layout.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, Result};
 use crate::operators::Aggregation;
 use crate::operators::aggregate::{AggregateState, Pane, Run, Shard};
+use crate::operators::keyed::Delta;
 use crate::progress::{Progress, decode_versioned, encode_versioned};
 use crate::{OperatorId, Snapshot, ipc};
 
@@ -31,47 +33,111 @@ pub struct Checkpoint {
     pub needs: BTreeSet<u64>,
 }
 
+/// The state of a window aggregate, or one ledger of a keyed operator.
 #[derive(Debug)]
 pub(crate) struct OperatorSnapshot {
     pub id: OperatorId,
     pub schema: SchemaRef,
-    next_start: i64,
-    shards: Vec<(Range<u16>, BTreeMap<i64, Pane>)>,
+    pub watermark: i64,
+    pub shards: Vec<(Range<u16>, Vec<Part>)>,
+}
+
+/// A pane, or all that a shard has in a ledger.
+#[derive(Debug)]
+pub(crate) struct Part {
+    /// The pane's start, or the last number that the shard gave to a row.
+    pub start: i64,
+    pub merged: bool,
+    pub pieces: Vec<Piece>,
+}
+
+/// Rows that never change, and so are written once.
+#[derive(Debug)]
+pub(crate) enum Piece {
+    Run(Arc<Run>),
+    Delta(Arc<Delta>),
+}
+
+impl Piece {
+    fn id(&self) -> u64 {
+        match self {
+            Self::Run(run) => run.id,
+            Self::Delta(delta) => delta.id,
+        }
+    }
+
+    /// `None` if only a checkpoint has them.
+    fn rows(&self) -> Result<Option<RecordBatch>> {
+        match self {
+            Self::Run(run) => Ok(Some(run.rows.clone())),
+            Self::Delta(delta) => Ok(delta.to_batch()?),
+        }
+    }
+}
+
+impl Part {
+    pub(crate) fn runs(&self) -> Result<Vec<Arc<Run>>> {
+        let run = |piece: &Piece| match piece {
+            Piece::Run(run) => Ok(Arc::clone(run)),
+            Piece::Delta(_) => piece.rows()?.map(Run::new).ok_or_else(unwritten),
+        };
+        self.pieces.iter().map(run).collect()
+    }
+}
+
+fn unwritten() -> Error {
+    Error::IncompatibleState("a snapshot relies on a checkpoint that is not at hand".into())
 }
 
 impl OperatorSnapshot {
     pub(crate) fn of(aggregation: &Aggregation, state: &AggregateState) -> Self {
-        let shards =
-            state.shards.iter().map(|shard| (shard.key_groups.clone(), shard.panes.clone()));
+        let part = |(&start, pane): (&i64, &Pane)| Part {
+            start,
+            merged: pane.merged,
+            pieces: pane.runs.iter().cloned().map(Piece::Run).collect(),
+        };
+        let shards = state
+            .shards
+            .iter()
+            .map(|shard| (shard.key_groups.clone(), shard.panes.iter().map(part).collect()));
         Self {
             id: aggregation.id,
             schema: Arc::clone(&aggregation.run_schema),
-            next_start: state.next_start,
+            watermark: state.next_start,
             shards: shards.collect(),
         }
     }
 
-    pub(crate) fn into_state(self) -> AggregateState {
-        let shards =
-            self.shards.into_iter().map(|(key_groups, panes)| Shard::new(key_groups, panes));
-        AggregateState { shards: shards.collect(), next_start: self.next_start }
+    pub(crate) fn into_state(self) -> Result<AggregateState> {
+        let pane = |part: Part| Ok((part.start, Pane { runs: part.runs()?, merged: part.merged }));
+        let shards = self.shards.into_iter().map(|(key_groups, parts)| {
+            Ok(Shard::new(key_groups, parts.into_iter().map(pane).collect::<Result<_>>()?))
+        });
+        Ok(AggregateState { shards: shards.collect::<Result<_>>()?, next_start: self.watermark })
     }
 
-    fn runs(&self) -> impl Iterator<Item = &Arc<Run>> {
-        self.shards.iter().flat_map(|(_, panes)| panes.values()).flat_map(|pane| &pane.runs)
+    pub(crate) fn pieces(&self) -> impl Iterator<Item = &Piece> {
+        self.shards.iter().flat_map(|(_, parts)| parts).flat_map(|part| &part.pieces)
     }
 }
 
-#[derive(Serialize, Deserialize)]
-struct Index {
+/// One object, read.
+struct Object {
     progress: Progress,
     operators: Vec<OperatorIndex>,
+    streams: HashMap<OperatorId, (SchemaRef, Vec<RecordBatch>)>,
+}
+
+impl Object {
+    fn batch(&self, operator: OperatorId, place: Place) -> Option<RecordBatch> {
+        self.streams.get(&operator)?.1.get(place.batch).cloned()
+    }
 }
 
 #[derive(Serialize, Deserialize)]
 struct OperatorIndex {
     id: OperatorId,
-    next_start: i64,
+    watermark: i64,
     shards: Vec<(Range<u16>, Vec<PaneIndex>)>,
     /// The length of this operator's Arrow stream, which follows those of the operators before it.
     stream_bytes: usize,
@@ -96,7 +162,8 @@ struct Place {
 pub struct Checkpointer {
     store: Store,
     prefix: String,
-    places: HashMap<u64, Place>,
+    /// Where each piece is, and how many rows it has there.
+    places: HashMap<u64, (Place, usize)>,
     /// The rows in each object that `places` points into.
     object_rows: HashMap<u64, usize>,
 }
@@ -124,43 +191,58 @@ impl Checkpointer {
         let object = self.store.new_id();
         let reusable = self.reusable_objects(&snapshot);
         let (mut places, mut written_rows) = (HashMap::new(), 0);
-        let (mut operators, mut streams) = (Vec::new(), Vec::new());
+        let (mut operators, mut streams, mut earlier) = (Vec::new(), Vec::new(), HashMap::new());
         for operator in &snapshot.operators {
             let mut fresh = Vec::new();
-            for run in operator.runs() {
-                let stored =
-                    self.places.get(&run.id).filter(|place| reusable.contains(&place.object));
-                places.insert(
-                    run.id,
-                    stored.copied().unwrap_or(Place { object, batch: fresh.len() }),
-                );
-                if stored.is_none() {
-                    written_rows += run.rows.num_rows();
-                    fresh.push(&run.rows);
+            for piece in operator.pieces() {
+                let stored = self.places.get(&piece.id()).copied();
+                if let Some(stored) = stored.filter(|(place, _)| reusable.contains(&place.object)) {
+                    places.insert(piece.id(), stored);
+                    continue;
                 }
+                let rows = match (piece.rows()?, stored) {
+                    (Some(rows), _) => rows,
+                    (None, Some((place, _))) => {
+                        let object = match earlier.entry(place.object) {
+                            Entry::Occupied(read) => read.into_mut(),
+                            Entry::Vacant(unread) => unread.insert(self.read(place.object)?),
+                        };
+                        object
+                            .batch(operator.id, place)
+                            .ok_or_else(|| self.incomplete(place.object))?
+                    }
+                    (None, None) => return Err(unwritten()),
+                };
+                places.insert(piece.id(), (Place { object, batch: fresh.len() }, rows.num_rows()));
+                written_rows += rows.num_rows();
+                fresh.push(rows);
             }
-            let pane = |(&start, pane): (&i64, &Pane)| PaneIndex {
-                start,
-                merged: pane.merged,
-                runs: pane.runs.iter().map(|run| places[&run.id]).collect(),
+            let pane = |part: &Part| PaneIndex {
+                start: part.start,
+                merged: part.merged,
+                runs: part.pieces.iter().map(|piece| places[&piece.id()].0).collect(),
             };
             let shards = operator
                 .shards
                 .iter()
                 .map(|(key_groups, panes)| (key_groups.clone(), panes.iter().map(pane).collect()));
-            let stream = ipc::encode(&operator.schema, fresh)?;
+            let stream = ipc::encode(&operator.schema, &fresh)?;
             operators.push(OperatorIndex {
                 id: operator.id,
-                next_start: operator.next_start,
+                watermark: operator.watermark,
                 shards: shards.collect(),
                 stream_bytes: stream.len(),
             });
             streams.push(Bytes::from(stream));
         }
-        streams
-            .insert(0, encode_versioned(&Index { progress: snapshot.progress, operators })?.into());
+        streams.insert(0, encode_versioned(&snapshot.progress, &operators)?.into());
         self.store.put_blob(&self.path(object), streams)?;
 
+        for piece in snapshot.operators.iter().flat_map(OperatorSnapshot::pieces) {
+            if let Piece::Delta(delta) = piece {
+                delta.release();
+            }
+        }
         self.places = places;
         self.object_rows.retain(|object, _| reusable.contains(object));
         self.object_rows.insert(object, written_rows);
@@ -170,9 +252,9 @@ impl Checkpointer {
     /// The objects worth pointing into: at least half of each is live, and they are few.
     fn reusable_objects(&self, snapshot: &Snapshot) -> BTreeSet<u64> {
         let mut live = HashMap::<u64, usize>::new();
-        for run in snapshot.operators.iter().flat_map(OperatorSnapshot::runs) {
-            if let Some(place) = self.places.get(&run.id) {
-                *live.entry(place.object).or_default() += run.rows.num_rows();
+        for piece in snapshot.operators.iter().flat_map(OperatorSnapshot::pieces) {
+            if let Some((place, rows)) = self.places.get(&piece.id()) {
+                *live.entry(place.object).or_default() += rows;
             }
         }
         let mut live: Vec<_> = live
@@ -186,56 +268,58 @@ impl Checkpointer {
         live.into_iter().map(|(object, _)| object).collect()
     }
 
+    fn read(&self, object: u64) -> Result<Object> {
+        let bytes = self.store.get_blob(&self.path(object))?;
+        let (progress, operators, mut rest): (_, Vec<OperatorIndex>, _) = decode_versioned(&bytes)?;
+        let mut streams = HashMap::new();
+        for operator in &operators {
+            let stream;
+            (stream, rest) = rest
+                .split_at_checked(operator.stream_bytes)
+                .ok_or_else(|| self.incomplete(object))?;
+            streams.insert(operator.id, ipc::decode(stream)?);
+        }
+        Ok(Object { progress, operators, streams })
+    }
+
     /// Loads a checkpoint. The next one that is written builds on it.
     pub fn restore(&mut self, checkpoint: &Checkpoint) -> Result<Snapshot> {
-        let (mut newest, mut streams, mut object_rows) = (None, HashMap::new(), HashMap::new());
-        for &object in &checkpoint.needs {
-            let bytes = self.store.get_blob(&self.path(object))?;
-            let (index, mut rest): (Index, _) = decode_versioned(&bytes)?;
-            for operator in &index.operators {
-                let stream;
-                (stream, rest) = rest
-                    .split_at_checked(operator.stream_bytes)
-                    .ok_or_else(|| self.incomplete(object))?;
-                let (schema, batches) = ipc::decode(stream)?;
-                *object_rows.entry(object).or_default() +=
-                    batches.iter().map(RecordBatch::num_rows).sum::<usize>();
-                streams.insert((object, operator.id), (schema, batches));
-            }
-            newest = newest.or((object == checkpoint.object).then_some(index));
-        }
-        let Index { progress, operators } =
-            newest.ok_or_else(|| self.incomplete(checkpoint.object))?;
-
+        let objects = checkpoint.needs.iter().map(|&object| Ok((object, self.read(object)?)));
+        let objects = objects.collect::<Result<HashMap<_, _>>>()?;
+        let newest =
+            objects.get(&checkpoint.object).ok_or_else(|| self.incomplete(checkpoint.object))?;
         let (mut places, mut restored) = (HashMap::new(), Vec::new());
-        for OperatorIndex { id, next_start, shards, .. } in operators {
-            let mut run = |place: Place| {
-                let rows = streams
-                    .get(&(place.object, id))
-                    .and_then(|(_, batches)| batches.get(place.batch));
-                let run = Run::new(rows.ok_or_else(|| self.incomplete(place.object))?.clone());
-                places.insert(run.id, place);
-                Ok(run)
+        for &OperatorIndex { id, watermark, ref shards, .. } in &newest.operators {
+            let mut piece = |&place: &Place| {
+                let rows = objects.get(&place.object).and_then(|object| object.batch(id, place));
+                let run = Run::new(rows.ok_or_else(|| self.incomplete(place.object))?);
+                places.insert(run.id, (place, run.rows.num_rows()));
+                Ok(Piece::Run(run))
             };
-            let mut pane = |PaneIndex { start, merged, runs }| {
-                Ok((
+            let mut part = |&PaneIndex { start, merged, ref runs }| {
+                Ok(Part {
                     start,
-                    Pane { merged, runs: runs.into_iter().map(&mut run).collect::<Result<_>>()? },
-                ))
+                    merged,
+                    pieces: runs.iter().map(&mut piece).collect::<Result<_>>()?,
+                })
             };
-            let shards = shards.into_iter().map(|(key_groups, panes)| {
-                Ok((key_groups, panes.into_iter().map(&mut pane).collect::<Result<_>>()?))
+            let shards = shards.iter().map(|(key_groups, parts)| {
+                Ok((key_groups.clone(), parts.iter().map(&mut part).collect::<Result<_>>()?))
             });
-            let schema = Arc::clone(&streams[&(checkpoint.object, id)].0);
+            let schema = Arc::clone(&newest.streams[&id].0);
             restored.push(OperatorSnapshot {
                 id,
                 schema,
-                next_start,
+                watermark,
                 shards: shards.collect::<Result<_>>()?,
             });
         }
-        (self.places, self.object_rows) = (places, object_rows);
-        Ok(Snapshot { progress, operators: restored })
+        let rows = |read: &Object| {
+            read.streams.values().flat_map(|(_, batches)| batches).map(RecordBatch::num_rows).sum()
+        };
+        self.object_rows = objects.iter().map(|(&object, read)| (object, rows(read))).collect();
+        self.places = places;
+        Ok(Snapshot { progress: newest.progress.clone(), operators: restored })
     }
 
     fn incomplete(&self, object: u64) -> Error {

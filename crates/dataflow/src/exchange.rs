@@ -29,7 +29,8 @@ pub struct Parcel {
     pub operator: OperatorId,
     /// The first key group of the range that owns the rows.
     pub key_group: u16,
-    /// The start of the slice of event time that the rows belong to.
+    /// The start of the slice of event time that the rows belong to, or for a keyed operator
+    /// which of its inputs they are.
     pub pane: i64,
     /// The rows.
     pub rows: Chunk,

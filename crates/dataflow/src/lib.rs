@@ -17,8 +17,10 @@ mod executor;
 mod explain;
 mod formula;
 mod ipc;
+mod isolate;
 pub mod logical;
 mod lower;
+mod meter;
 mod operators;
 pub mod pattern;
 mod plan;
@@ -36,10 +38,10 @@ pub use executor::{
     TimeStatus, show_row,
 };
 pub use formula::Formula;
-pub use lower::{Output, TableOf, check_watermark, lower};
+pub use lower::{Changes, Output, Settings, TableOf, check_watermark, lower, result_keys};
 pub use operators::{RowEncoder, Target};
 pub use plan::{Dataflow, OperatorId};
-pub use progress::{Counters, Progress, SourceProgress, StepRecord};
+pub use progress::{Counters, Progress, SourceProgress, StepRecord, TableProgress};
 pub use read::{
     Decoding, Fact, METADATA_COLUMNS, MetadataColumn, Reader, TimeOptions, TopicRead, position_of,
 };

@@ -7,7 +7,10 @@ use datafusion::physical_expr::PhysicalExprRef;
 use freshetdb_store::{TableId, TopicId};
 use serde::{Deserialize, Serialize};
 
+use crate::Windows;
 use crate::logical::StepClock;
+use crate::meter::Meter;
+use crate::operators::keyed::Keyed;
 use crate::operators::{Aggregation, Lookup, PartialAggregate, Target, Transform};
 use crate::{Reader, TimeOptions};
 
@@ -30,7 +33,16 @@ pub struct Dataflow {
     pub(crate) clocks: Vec<EventClock>,
     pub(crate) pipelines: Vec<Pipeline>,
     /// An operator comes after those that feed it.
-    pub(crate) operators: Vec<Aggregation>,
+    pub(crate) operators: Vec<Operator>,
+    /// One for each operator.
+    pub(crate) meters: Vec<Meter>,
+    /// For [`TimeBase::Starts`]: the watermark of the windows' time, and the windows.
+    pub(crate) window_starts: Vec<(Watermark, Windows)>,
+    pub(crate) followed: Vec<FollowedInput>,
+    /// A hash of every path that carries retractions, or 0 if there is none.
+    pub(crate) changing_paths: u64,
+    /// The tables from which a changing result deletes rows.
+    pub(crate) changed_tables: Vec<TableId>,
     pub(crate) sinks: Vec<Target>,
     pub(crate) lookups: Vec<Lookup>,
     pub(crate) tables: Vec<TableInput>,
@@ -43,7 +55,7 @@ impl Dataflow {
         self.sources.iter().map(|source| source.topic).collect()
     }
 
-    /// The tables that are looked up, each once.
+    /// The tables that are looked up or followed, each once.
     pub fn tables(&self) -> Vec<TableId> {
         self.tables.iter().map(|input| input.table).collect()
     }
@@ -51,6 +63,30 @@ impl Dataflow {
     /// The tables whose earlier rows recovery needs.
     pub fn replayed_tables(&self) -> Vec<TableId> {
         self.tables.iter().filter(|input| input.feeds_state).map(|input| input.table).collect()
+    }
+
+    /// The tables whose changes are its input, each once.
+    pub fn followed_tables(&self) -> Vec<TableId> {
+        self.followed.iter().map(|input| input.table).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// The tables from which it deletes rows, as its result changes.
+    pub fn changed_tables(&self) -> &[TableId] {
+        &self.changed_tables
+    }
+
+    /// The operators that keep every key for ever, as `EXPLAIN` names them.
+    pub fn unbounded_operators(&self) -> Vec<&str> {
+        let keyed = self.operators.iter().filter_map(Operator::keyed);
+        keyed
+            .filter(|keyed| keyed.traits.is_unbounded && keyed.ttl.is_none())
+            .map(|keyed| keyed.label.as_str())
+            .collect()
+    }
+
+    /// Whether `STATE_TTL` applies to any operator.
+    pub fn expires_state(&self) -> bool {
+        self.operators.iter().filter_map(Operator::keyed).any(|keyed| keyed.ttl.is_some())
     }
 
     /// The topics and tables that are written, each once.
@@ -69,6 +105,45 @@ impl Dataflow {
     }
 }
 
+#[derive(Debug)]
+pub(crate) enum Operator {
+    Window(Aggregation),
+    Keyed(Keyed),
+}
+
+impl Operator {
+    pub(crate) fn id(&self) -> OperatorId {
+        match self {
+            Self::Window(aggregation) => aggregation.id,
+            Self::Keyed(keyed) => keyed.id,
+        }
+    }
+
+    pub(crate) fn label(&self) -> String {
+        match self {
+            Self::Window(aggregation) => format!("WindowAggregate: {}", aggregation.label),
+            Self::Keyed(keyed) => keyed.label.clone(),
+        }
+    }
+
+    pub(crate) fn window(&self) -> Option<&Aggregation> {
+        if let Self::Window(aggregation) = self { Some(aggregation) } else { None }
+    }
+
+    pub(crate) fn keyed(&self) -> Option<&Keyed> {
+        if let Self::Keyed(keyed) = self { Some(keyed) } else { None }
+    }
+}
+
+/// Some stored columns of a table, as its rows come and go.
+#[derive(Debug)]
+pub(crate) struct FollowedInput {
+    pub table: TableId,
+    pub label: String,
+    pub columns: Vec<usize>,
+    pub meter: Meter,
+}
+
 /// A topic, read once for all that use it.
 #[derive(Debug)]
 pub(crate) struct Source {
@@ -77,6 +152,7 @@ pub(crate) struct Source {
     /// One for each way in which the topic is decoded.
     pub readers: Vec<Reader>,
     pub stored_columns: Vec<usize>,
+    pub meter: Meter,
 }
 
 #[derive(Debug)]
@@ -103,12 +179,16 @@ pub(crate) struct EventClock {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Input {
-    Source { source: usize, reader: usize },
+    Source {
+        source: usize,
+        reader: usize,
+    },
     Operator(usize),
+    /// By its index among the followed inputs.
+    Table(usize),
 }
 
-/// The watermark of a column: that of a clock, or the start of an operator's first open window,
-/// plus a constant.
+/// The watermark of a column: a base plus a constant.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Watermark {
     pub base: TimeBase,
@@ -118,7 +198,10 @@ pub(crate) struct Watermark {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum TimeBase {
     Clock(usize),
+    /// A keyed operator's own watermark, or the start of a window aggregate's first open window.
     Operator(usize),
+    /// The start of the first open window of those at this index.
+    Starts(usize),
 }
 
 /// Stateless work, fused over one chunk at a time.
@@ -126,8 +209,10 @@ pub(crate) enum TimeBase {
 pub(crate) struct Pipeline {
     pub input: Input,
     pub transforms: Vec<Transform>,
-    /// What each transform does, for `EXPLAIN`.
-    pub labels: Vec<String>,
+    /// What each transform does, if it is worth showing.
+    pub labels: Vec<Option<String>>,
+    /// One for each transform.
+    pub meters: Vec<Meter>,
     /// The most windows that the transforms copy one row into.
     pub copies: u64,
     pub end: End,
@@ -140,9 +225,33 @@ pub(crate) enum End {
         partial: PartialAggregate,
         watermark: Watermark,
     },
+    Keyed {
+        index: usize,
+        port: usize,
+        watermark: Option<Watermark>,
+    },
     /// `watermarks` holds the output columns that have one, by name in lower case.
     Sink {
         index: usize,
         watermarks: BTreeMap<String, Watermark>,
     },
+}
+
+impl End {
+    /// The operator that it feeds, if it feeds one.
+    pub(crate) fn operator(&self) -> Option<usize> {
+        match *self {
+            Self::Operator { index, .. } | Self::Keyed { index, .. } => Some(index),
+            Self::Sink { .. } => None,
+        }
+    }
+
+    /// The watermark of the time that its operator goes by.
+    pub(crate) fn watermark(&self) -> Option<Watermark> {
+        match *self {
+            Self::Operator { watermark, .. } => Some(watermark),
+            Self::Keyed { watermark, .. } => watermark,
+            Self::Sink { .. } => None,
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! What is committed with each step.
 
-use freshetdb_store::TopicId;
+use freshetdb_store::{TableId, TopicId};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -8,16 +8,18 @@ use crate::error::{Error, Result};
 
 /// The version of step records and checkpoints. It also covers all that decides their content:
 /// the key hash, the layout of accumulator state and the rules for merging runs.
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
+/// The version whose [`Progress`] ends before its tables.
+const WITHOUT_TABLES: u32 = 1;
 
 /// Row counts since a query began. They are exact across restarts.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counters {
-    /// Messages read.
+    /// Messages read, and rows that came to or left a followed table.
     pub input_rows: u64,
     /// Rows written, over all outputs.
     pub output_rows: u64,
-    /// Rows that came too late for a window.
+    /// Rows that came too late for an event-time operator.
     pub late_rows: u64,
     /// Messages and result rows that were quarantined.
     pub rejected_rows: u64,
@@ -57,6 +59,18 @@ pub(crate) struct ClockProgress {
     pub skewed_rows: u64,
 }
 
+/// How far one table has been followed: the query has the rows that were there at `commit`, as
+/// far as their numbers are `below` a bound.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TableProgress {
+    /// The table.
+    pub table: TableId,
+    /// The sequence number of a commit.
+    pub commit: u64,
+    /// 0 before it has taken any row.
+    pub below: u64,
+}
+
 /// A query's position after a step: everything but its operators' state.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Progress {
@@ -69,12 +83,15 @@ pub struct Progress {
     /// The least watermark: `i64::MIN` before there is one, `i64::MAX` once the input has ended.
     pub watermark: i64,
     pub(crate) clocks: Vec<ClockProgress>,
+    /// One entry for each table that the query follows.
+    #[serde(default)]
+    pub tables: Vec<TableProgress>,
 }
 
 impl Progress {
     /// Whether every input is read to an end that is sealed, or that its writers have finished.
     pub fn has_ended(&self) -> bool {
-        self.sources.iter().all(|source| source.ended)
+        self.tables.is_empty() && self.sources.iter().all(|source| source.ended)
     }
 
     /// The position of a query that will start reading each topic at these offsets.
@@ -92,12 +109,13 @@ impl Progress {
             counters: Counters::default(),
             watermark: i64::MIN,
             clocks: Vec::new(),
+            tables: Vec::new(),
         }
     }
 }
 
 /// All that is needed to run a step again with the same effect on state.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct StepRecord {
     /// Where the step left the query. Its input lies between the previous offsets and these.
     pub after: Progress,
@@ -107,7 +125,6 @@ pub struct StepRecord {
     pub(crate) morsels: Vec<MorselRecord>,
     /// The commit as of which tables were looked up. It is stored after the rest, and only if
     /// there are any.
-    #[serde(skip)]
     pub tables_at: Option<u64>,
 }
 
@@ -123,28 +140,43 @@ pub(crate) struct MorselRecord {
 impl StepRecord {
     /// The record as it is stored.
     pub fn encode(&self) -> Result<Vec<u8>> {
-        let mut bytes = encode_versioned(self)?;
+        let mut bytes = encode_versioned(&self.after, &(self.now, &self.morsels))?;
         bytes.extend(self.tables_at.into_iter().flat_map(u64::to_le_bytes));
         Ok(bytes)
     }
 
     /// Reads a stored record.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        let (record, rest) = decode_versioned(bytes)?;
-        Ok(Self { tables_at: rest.first_chunk().copied().map(u64::from_le_bytes), ..record })
+        let (after, (now, morsels), rest) = decode_versioned(bytes)?;
+        Ok(Self {
+            after,
+            now,
+            morsels,
+            tables_at: rest.first_chunk().copied().map(u64::from_le_bytes),
+        })
     }
 }
 
-pub(crate) fn encode_versioned(value: &impl Serialize) -> Result<Vec<u8>> {
-    Ok(postcard::to_stdvec(&(FORMAT_VERSION, value))?)
+/// Step records and checkpoints both begin with a version and a position.
+pub(crate) fn encode_versioned(progress: &Progress, rest: &impl Serialize) -> Result<Vec<u8>> {
+    Ok(postcard::to_stdvec(&(FORMAT_VERSION, progress, rest))?)
 }
 
-/// Reads a value and returns the bytes after it.
-pub(crate) fn decode_versioned<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, &[u8])> {
-    match postcard::take_from_bytes::<u32>(bytes)? {
-        (FORMAT_VERSION, rest) => Ok(postcard::take_from_bytes(rest)?),
-        (version, _) => Err(Error::IncompatibleState(format!(
-            "it has format version {version}, and this release reads version {FORMAT_VERSION}"
-        ))),
-    }
+/// Reads what [`encode_versioned`] wrote, and returns the bytes after it.
+pub(crate) fn decode_versioned<T: DeserializeOwned>(bytes: &[u8]) -> Result<(Progress, T, &[u8])> {
+    let (progress, rest) = match postcard::take_from_bytes::<u32>(bytes)? {
+        (FORMAT_VERSION, rest) => postcard::take_from_bytes(rest)?,
+        (WITHOUT_TABLES, rest) => {
+            let ((step, sources, counters, watermark, clocks), rest) =
+                postcard::take_from_bytes(rest)?;
+            (Progress { step, sources, counters, watermark, clocks, tables: Vec::new() }, rest)
+        }
+        (version, _) => {
+            return Err(Error::IncompatibleState(format!(
+                "it has format version {version}, and this release reads up to version {FORMAT_VERSION}"
+            )));
+        }
+    };
+    let (value, rest) = postcard::take_from_bytes(rest)?;
+    Ok((progress, value, rest))
 }

@@ -109,6 +109,20 @@ impl<'a> Tasks<'a> {
         slots.into_iter().filter_map(|slot| slot.into_inner().1).collect()
     }
 
+    /// Like [`map`](Self::map), but as one task unless the items are `worth_sharing`.
+    pub(crate) fn map_if<T: Send, R: Send>(
+        &self,
+        worth_sharing: bool,
+        items: Vec<T>,
+        task: impl Fn(T) -> R + Sync,
+    ) -> Vec<R> {
+        if worth_sharing || items.is_empty() {
+            return self.map(items, |_, item| task(item));
+        }
+        let all = self.map([items], |_, items| items.into_iter().map(&task).collect::<Vec<_>>());
+        all.into_iter().flatten().collect()
+    }
+
     pub(crate) fn cpu_nanos(&self) -> u64 {
         self.cpu_nanos.load(Ordering::Relaxed)
     }

@@ -46,6 +46,28 @@ pub(crate) async fn define(session: Session, statement: Statement) -> Result<&'s
             );
             "CREATE STREAMING QUERY"
         }
+        Statement::CreateMaterializedView {
+            name,
+            or_replace,
+            if_not_exists,
+            columns,
+            options,
+            query,
+        } => {
+            let view = query::materialized::NewView {
+                or_replace,
+                if_not_exists,
+                columns,
+                options,
+                select: query,
+            };
+            started.extend(query::materialized::create(session, &name, view).await?);
+            "CREATE MATERIALIZED VIEW"
+        }
+        Statement::DropMaterializedView { name, if_exists } => {
+            query::materialized::remove(session, &name, if_exists).await?;
+            "DROP MATERIALIZED VIEW"
+        }
         Statement::AlterStreamingQuery { name, if_exists, options, body } => {
             started.extend(query::alter(session, &name, if_exists, options, body).await?);
             "ALTER STREAMING QUERY"

@@ -168,8 +168,8 @@ impl Session {
                 query::wait_for(self, &name, timeout).await?;
                 done("WAIT FOR", None)
             }
-            Statement::ExplainStreamingQuery { name, analyze: false } => {
-                self.batch(query::explain(engine, &name)?)
+            Statement::ExplainStreamingQuery { name, analyze } => {
+                self.batch(query::explain(engine, &name, analyze)?)
             }
             Statement::Describe { name } => self.batch(catalog::describe(self, &name)?),
             Statement::ShowObjects(kind) => {

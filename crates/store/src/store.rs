@@ -93,6 +93,11 @@ impl Store {
         Ok(Table::create(self.new_id(), Arc::new(spec), Keys::empty(), segments))
     }
 
+    /// An empty topic, to stage rows for the commit that creates it.
+    pub fn draft_topic(&self, id: TopicId, spec: crate::TopicSpec) -> Topic {
+        Topic::create(id, 0, Arc::new(spec), self.inner.committer.segments.clone())
+    }
+
     /// The sequence number of the newest visible commit, or 0.
     pub fn sequence(&self) -> u64 {
         self.catalog().counters.sequence

@@ -13,13 +13,13 @@ use freshetdb_formats::DecodedMessages;
 use freshetdb_store::Topic;
 use parking_lot::{Condvar, Mutex};
 
-use super::isolate::isolate;
 use super::pipelines::{DecodedRows, Feed, Pipelines, Produced};
 use super::schedule::Morsel;
 use super::watermarks::EventTimes;
 use crate::Chunk;
 use crate::arrays::{evaluate, nanoseconds};
 use crate::error::Result;
+use crate::isolate::isolate;
 use crate::operators::LateRow;
 use crate::plan::{EventClock, Input};
 use crate::progress::Progress;
@@ -63,6 +63,7 @@ fn read_morsel(
 ) -> Result<Produced> {
     let flow = pipelines.flow;
     let source = &flow.sources[morsel.source];
+    let started = std::time::Instant::now();
     let stored = topic.read(&morsel.extents, &source.stored_columns)?;
     let len = stored.batch.num_rows();
 
@@ -76,6 +77,7 @@ fn read_morsel(
         decoded.push(DecodedRows { batch, messages, share_messages });
     }
 
+    source.meter.add(len, started.elapsed());
     let mut times = Vec::new();
     for (index, clock) in
         flow.clocks.iter().enumerate().filter(|(_, clock)| clock.source == morsel.source)

@@ -4,12 +4,13 @@
 //! recovers by restoring a checkpoint and replaying the records committed after it.
 
 mod carry;
+mod followed;
 mod input;
-mod isolate;
 mod pipelines;
 mod reject;
 mod results;
 mod schedule;
+mod state;
 mod tables;
 mod time;
 mod watermarks;
@@ -20,17 +21,19 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReser
 use freshetdb_store::{Frontier, Rows, Snapshot as Inputs, Topic};
 use serde::{Deserialize, Serialize};
 
+use self::followed::{Followed, read_changes};
 pub use self::pipelines::show_row;
 use self::pipelines::{Pipelines, Produced};
 pub use self::reject::{REJECTED_BYTES, Reason, Rejection};
 use self::schedule::Morsel;
+use self::state::State;
 use self::tables::Tables;
 pub use self::time::TimeStatus;
 use crate::checkpoint::OperatorSnapshot;
 use crate::error::{Error, Result, guarded};
 use crate::operators::Cache;
-use crate::operators::aggregate::AggregateState;
-use crate::progress::{MorselRecord, Progress, StepRecord};
+
+use crate::progress::{MorselRecord, Progress, StepRecord, TableProgress};
 use crate::scheduler::Tasks;
 use crate::{Dataflow, Exchange, Scheduler, Target, position_of};
 
@@ -102,8 +105,9 @@ pub struct Executor {
     flow: Arc<Dataflow>,
     environment: Environment,
     progress: Progress,
-    states: Vec<AggregateState>,
+    states: Vec<State>,
     tables: Tables,
+    followed: Followed,
     /// The commit that the last step read.
     sequence: u64,
     /// The most morsels in a step.
@@ -128,23 +132,25 @@ impl Executor {
         if !progress.sources.iter().map(|source| source.topic).eq(flow.inputs()) {
             return Err(mismatch("topics"));
         }
-        if progress.step > 0
-            && (progress.clocks.len() != flow.clocks.len()
-                || operators.len() != flow.operators.len())
-        {
+        if progress.step > 0 && progress.clocks.len() != flow.clocks.len() {
             return Err(mismatch("windows or watermarks"));
         }
-        let mut states = Vec::new();
-        for aggregation in &flow.operators {
-            let stored = operators.iter().position(|stored| {
-                stored.id == aggregation.id && stored.schema == aggregation.run_schema
-            });
-            states.push(match stored {
-                Some(index) => operators.swap_remove(index).into_state(),
-                None if progress.step == 0 => AggregateState::default(),
-                None => return Err(mismatch("aggregates")),
-            });
+        let (mut states, tasks) = (Vec::new(), Tasks::new(environment.scheduler.as_ref()));
+        for (operator, meter) in flow.operators.iter().zip(&flow.meters) {
+            let state = match State::restore(operator, &mut operators, &tasks)? {
+                Some(state) => state,
+                None if progress.step == 0 => State::try_new(operator)?,
+                None => return Err(mismatch("operators")),
+            };
+            meter.state_bytes.store(state.bytes() as u64, std::sync::atomic::Ordering::Relaxed);
+            states.push(state);
         }
+        if progress.step > 0 && !operators.is_empty() {
+            return Err(mismatch("operators"));
+        }
+        let known = |table| progress.tables.iter().copied().find(|known| known.table == table);
+        let position = |table| known(table).unwrap_or(TableProgress { table, commit: 0, below: 0 });
+        progress.tables = flow.followed_tables().into_iter().map(position).collect();
         let reservation = MemoryConsumer::new(name).register(&environment.memory);
         progress.clocks.resize_with(flow.clocks.len(), Default::default);
         let tables = Tables::try_new(&flow)?;
@@ -154,6 +160,7 @@ impl Executor {
             progress,
             states,
             tables,
+            followed: Followed::default(),
             sequence: 0,
             step_limit: usize::MAX,
             reservation,
@@ -170,11 +177,11 @@ impl Executor {
 
     /// The memory that operators hold.
     pub fn state_bytes(&self) -> usize {
-        self.states.iter().map(AggregateState::bytes).sum::<usize>() + self.tables.bytes()
+        self.states.iter().map(State::bytes).sum::<usize>() + self.tables.bytes()
     }
 
     /// The dataflow.
-    pub fn flow(&self) -> &Dataflow {
+    pub fn flow(&self) -> &Arc<Dataflow> {
         &self.flow
     }
 
@@ -188,15 +195,22 @@ impl Executor {
         self.progress.counters.reject_output(rows);
     }
 
-    /// The state after the last step.
-    pub fn snapshot(&self) -> Snapshot {
-        let operators = self.flow.operators.iter().zip(&self.states);
-        Snapshot {
-            progress: self.progress.clone(),
-            operators: operators
-                .map(|(aggregation, state)| OperatorSnapshot::of(aggregation, state))
-                .collect(),
-        }
+    /// The state after the last step, for the [`Checkpointer`](crate::Checkpointer) that has had
+    /// every snapshot since the executor began.
+    pub fn snapshot(&mut self) -> Snapshot {
+        self.take_snapshot(false)
+    }
+
+    /// The state after the last step, relying on no checkpoint.
+    pub fn into_snapshot(mut self) -> Snapshot {
+        self.take_snapshot(true)
+    }
+
+    fn take_snapshot(&mut self, whole: bool) -> Snapshot {
+        let states = self.flow.operators.iter().zip(&mut self.states);
+        let operators =
+            states.flat_map(|(operator, state)| state.snapshot(operator, whole)).collect();
+        Snapshot { progress: self.progress.clone(), operators }
     }
 
     /// Runs one step. `inputs` has the dataflow's topics and tables, in its order.
@@ -204,7 +218,7 @@ impl Executor {
         self.sequence = inputs.sequence;
         self.with_tables(|executor, tables| {
             tables.follow(&executor.flow, &inputs.tables)?;
-            executor.run_step(inputs.sequence, &inputs.topics, &tables.caches, now, on_error)
+            executor.run_step(inputs, &tables.caches, now, on_error)
         })
     }
 
@@ -215,7 +229,7 @@ impl Executor {
                 if let Some(commit) = record.tables_at {
                     tables.follow_at(&executor.flow, &inputs.tables, commit)?;
                 }
-                executor.run_replay(&record, &inputs.topics, &tables.caches)
+                executor.run_replay(&record, inputs, &tables.caches)
             })?;
         }
         self.progress = record.after;
@@ -236,12 +250,12 @@ impl Executor {
 
     fn run_step(
         &mut self,
-        sequence: u64,
-        topics: &[Arc<Topic>],
+        inputs: &Inputs,
         caches: &[Cache],
         now: i64,
         on_error: OnError,
     ) -> Result<Step> {
+        let (sequence, topics) = (inputs.sequence, &inputs.topics[..]);
         let (flow, scheduler) = (Arc::clone(&self.flow), Arc::clone(&self.environment.scheduler));
         let tasks = Tasks::new(scheduler.as_ref());
         let pipelines = self.pipelines(&flow, caches, now, false, on_error == OnError::Suspend);
@@ -255,7 +269,11 @@ impl Executor {
         morsels.truncate(self.step_limit);
         let (mut after, produced) =
             self.read_until_bad_row(&pipelines, topics, &mut morsels, &start, &tasks)?;
-        let (mut through, mut more) = (sequence, false);
+        self.followed.locate(&start.tables, &inputs.tables)?;
+        let mut more;
+        (after.tables, more) =
+            self.followed.next(&start.tables, (&inputs.tables, sequence), self.step_limit);
+        let mut through = if more { 0 } else { sequence };
         for (source, topic) in topics.iter().enumerate() {
             let next = schedule::peek(topic, &after.sources[source].offsets)?;
             after.look_ahead(&flow, source, topic, next.as_ref());
@@ -268,7 +286,7 @@ impl Executor {
                 && watermarks::fed_watermark(clock, &frontier).is_none()
                 && !after.sources[clock.source].ended
         });
-        if after == start && !was_behind {
+        if after == start && !was_behind && self.next_wake().is_none_or(|time| time > now) {
             return Ok(Step {
                 record: None,
                 outputs: Vec::new(),
@@ -288,8 +306,12 @@ impl Executor {
             withheld: produced.bad.iter().map(|&(message, _)| message as u32).collect(),
         });
         let records = records.collect();
+        let changes = self.followed.advance((&start.tables, &after.tables), &inputs.tables)?;
+        let (passed, changed_rows) = read_changes(&pipelines, &changes, &tasks)?;
+        after.counters.input_rows += changed_rows;
         self.progress = after;
-        let (produced, bad_results) = self.advance_operators(&pipelines, produced, &tasks)?;
+        let (produced, bad_results) =
+            self.advance_operators(&pipelines, (produced, passed), now, &tasks)?;
 
         let Progress { step, counters, watermark, clocks, .. } = &mut self.progress;
         *step += 1;
@@ -317,12 +339,8 @@ impl Executor {
         })
     }
 
-    fn run_replay(
-        &mut self,
-        record: &StepRecord,
-        topics: &[Arc<Topic>],
-        caches: &[Cache],
-    ) -> Result<()> {
+    fn run_replay(&mut self, record: &StepRecord, inputs: &Inputs, caches: &[Cache]) -> Result<()> {
+        let topics = &inputs.topics[..];
         let (flow, scheduler) = (Arc::clone(&self.flow), Arc::clone(&self.environment.scheduler));
         let tasks = Tasks::new(scheduler.as_ref());
         let pipelines = self.pipelines(&flow, caches, record.now, true, false);
@@ -335,8 +353,12 @@ impl Executor {
             let cause = format!("it fails now, but did not when it was first read: {cause}");
             return Err(self.bad_input(&morsels[morsel], *message, cause));
         }
+        self.followed.locate(&self.progress.tables, &inputs.tables)?;
+        let changes =
+            self.followed.advance((&self.progress.tables, &record.after.tables), &inputs.tables)?;
+        let (passed, _) = read_changes(&pipelines, &changes, &tasks)?;
         self.progress = record.after.clone();
-        self.advance_operators(&pipelines, produced, &tasks).map(drop)
+        self.advance_operators(&pipelines, (produced, passed), record.now, &tasks).map(drop)
     }
 
     fn pipelines<'a>(
@@ -351,7 +373,7 @@ impl Executor {
         Pipelines {
             flow,
             caches,
-            routes: self.states.iter().map(AggregateState::routes).collect(),
+            routes: self.states.iter().map(State::routes).collect(),
             replaying,
             stop_at_bad_row,
         }
@@ -387,38 +409,6 @@ impl Executor {
             position: position_of(&self.flow.sources[morsel.source].name, &morsel.extents, message),
             cause,
         }
-    }
-
-    /// Gives each operator its parcels and its watermark. Returns `produced` with what the
-    /// operators' results became, and the result rows that were set aside.
-    fn advance_operators(
-        &mut self,
-        pipelines: &Pipelines,
-        mut produced: Vec<Produced>,
-        tasks: &Tasks,
-    ) -> Result<(Vec<Produced>, Vec<Rejection>)> {
-        let mut rejected = Vec::new();
-        for (index, aggregation) in pipelines.flow.operators.iter().enumerate() {
-            let parcels = produced
-                .iter_mut()
-                .flat_map(|produced| produced.parcels.extract_if(.., |(to, _)| *to == index));
-            let parcels =
-                self.environment.exchange.exchange(parcels.map(|(_, parcel)| parcel).collect())?;
-            let watermark = self.operator_watermark(index);
-            let emit = |start, runs: &[_]| results::emit_window(pipelines, index, start, runs);
-            for (emitted, bad) in
-                self.states[index].advance(aggregation, parcels, watermark, tasks, emit)?
-            {
-                if let Some(Rejection { row, message, .. }) =
-                    bad.first().filter(|_| pipelines.stop_at_bad_row)
-                {
-                    return Err(Error::BadResult { row: row.clone(), cause: message.clone() });
-                }
-                produced.push(emitted);
-                rejected.extend(bad);
-            }
-        }
-        Ok((produced, rejected))
     }
 
     fn outputs(&self, produced: Vec<Produced>) -> Vec<SinkOutput> {

@@ -8,10 +8,10 @@ use datafusion::error::Result;
 use freshetdb_formats::{RowMessages, encode_json, with_distinct_names};
 use freshetdb_store::Rows;
 
-use super::isolate::{Isolated, isolate};
 use crate::error::guarded;
+use crate::isolate::{Isolated, isolate};
 use crate::operators::{Cache, Lags, LateRow};
-use crate::plan::{End, Input, Pipeline, TimeBase};
+use crate::plan::{End, Input, Operator, Pipeline, TimeBase};
 use crate::{Chunk, Dataflow, Parcel, Target};
 
 /// What pipelines made of some rows.
@@ -71,15 +71,17 @@ type Transformed = (Vec<Option<Chunk>>, Vec<LateRow>);
 impl Pipelines<'_> {
     /// Runs every pipeline whose input is among `feeds`, which come from the same `len` messages.
     pub(super) fn run(&self, feeds: &[Feed], len: usize, lags: &Lags) -> Result<Produced> {
-        let wanted = self
-            .flow
-            .pipelines
-            .iter()
-            .filter(|pipeline| !(self.replaying && matches!(pipeline.end, End::Sink { .. })));
-        let fed = wanted.filter_map(|pipeline| {
+        let fed = self.flow.pipelines.iter().filter_map(|pipeline| {
             Some((pipeline, feeds.iter().find(|feed| feed.input == pipeline.input)?))
         });
-        let fed: Vec<_> = fed.collect();
+        let mut fed: Vec<_> = fed.collect();
+        // A step records the messages that it withheld. Any other row that an output refused has to
+        // be refused again, or it would reach state that it did not reach before.
+        let feeds_state = |(pipeline, _): &(&Pipeline, _)| pipeline.end.operator().is_some();
+        let is_recorded = feeds.iter().all(|feed| matches!(feed.input, Input::Source { .. }));
+        if self.replaying && (is_recorded || !fed.iter().any(feeds_state)) {
+            fed.retain(feeds_state);
+        }
         let transform = |start, len| -> Result<Transformed> {
             let mut late = Vec::new();
             let chunks = fed.iter().map(|(pipeline, feed)| {
@@ -114,9 +116,11 @@ impl Pipelines<'_> {
         lags: &Lags,
         late: &mut Vec<LateRow>,
     ) -> Result<Option<Chunk>> {
-        for transform in &pipeline.transforms {
+        for (transform, meter) in pipeline.transforms.iter().zip(&pipeline.meters) {
             if chunk.len() > 0 {
+                let started = std::time::Instant::now();
                 chunk = transform.apply(chunk, self.caches, lags, late)?;
+                meter.add(chunk.len(), started.elapsed());
             }
         }
         if chunk.len() == 0 {
@@ -138,17 +142,23 @@ impl Pipelines<'_> {
         for ((pipeline, _), chunk) in fed.iter().zip(chunks) {
             let Some(chunk) = chunk else { continue };
             match &pipeline.end {
-                End::Operator { index, partial, .. } => {
-                    let parcels = partial.apply(
-                        &self.flow.operators[*index],
-                        &chunk,
-                        &self.routes[*index],
-                    )?;
-                    produced.parcels.extend(parcels.into_iter().map(|parcel| (*index, parcel)));
+                &End::Operator { index, .. } | &End::Keyed { index, .. } => {
+                    let parcels = self.flow.meters[index].time(|| {
+                        match (&pipeline.end, &self.flow.operators[index]) {
+                            (End::Operator { partial, .. }, Operator::Window(aggregation)) => {
+                                partial.apply(aggregation, &chunk, &self.routes[index])
+                            }
+                            (End::Keyed { port, .. }, Operator::Keyed(keyed)) => {
+                                keyed.prepare(*port, &chunk)
+                            }
+                            _ => internal_err!("a pipeline ends at the wrong kind of operator"),
+                        }
+                    })?;
+                    produced.parcels.extend(parcels.into_iter().map(|parcel| (index, parcel)));
                 }
                 End::Sink { index, watermarks } => {
                     produced.output_rows += chunk.len() as u64;
-                    if self.flow.sinks[*index] == Target::Blackhole {
+                    if self.replaying || self.flow.sinks[*index] == Target::Blackhole {
                         continue;
                     }
                     if chunk.weights.is_some() {
@@ -156,7 +166,7 @@ impl Pipelines<'_> {
                     }
                     let clocks = watermarks.values().filter_map(|watermark| match watermark.base {
                         TimeBase::Clock(clock) => lags.get(clock)?.as_deref(),
-                        TimeBase::Operator(_) => None,
+                        TimeBase::Operator(_) | TimeBase::Starts(_) => None,
                     });
                     let lag = lag_column(&chunk, &clocks.collect::<Vec<_>>());
                     produced.rows.push((*index, Rows { batch: chunk.batch, lag }));

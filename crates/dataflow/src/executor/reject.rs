@@ -15,7 +15,7 @@ pub const REJECTED_BYTES: u64 = 16 << 20;
 /// Why a row was left out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reason {
-    /// Its window had closed.
+    /// The watermark had passed it.
     Late,
     /// It could not be decoded, evaluated or written.
     Quarantined,
@@ -43,16 +43,16 @@ pub(super) fn describe<'a>(
         morsels.rev().filter(|(.., produced)| produced.late.len() + produced.bad.len() > 0)
     {
         let late = produced.late.iter().map(|late| {
-            let end = show_time(late.window_end);
+            let what = if late.has_window { "its window ended at" } else { "its time is" };
+            let end = show_time(late.deadline);
             let message = match late.watermark {
                 // Lags saturate, so a watermark at the end of time comes back a little short.
-                watermark if watermark.saturating_sub(late.window_end) > i64::MAX / 2 => {
-                    format!("its window ended at {end}, and the input had ended")
+                watermark if watermark.saturating_sub(late.deadline) > i64::MAX / 2 => {
+                    format!("{what} {end}, and the input had ended")
                 }
-                watermark => format!(
-                    "its window ended at {end}, and the watermark was {}",
-                    show_time(watermark)
-                ),
+                watermark => {
+                    format!("{what} {end}, and the watermark was {}", show_time(watermark))
+                }
             };
             let rows = &produced.late_among[&late.clock];
             let own_row = rows.share_messages.then_some((&rows.batch, late.origin));

@@ -7,6 +7,7 @@ use freshetdb_store::{Budget, Extent, Topic};
 
 use crate::Dataflow;
 use crate::error::{Error, Result};
+use crate::plan::Operator;
 use crate::plan::Source;
 use crate::progress::{MorselRecord, Progress};
 
@@ -187,16 +188,17 @@ fn bytes_per_row(source: &Source) -> Option<u64> {
 }
 
 /// Whether results are the same however the sources take turns: no partition can go idle, and no
-/// aggregate looks at order.
+/// operator looks at the order between them.
 fn interleaving_is_free(flow: &Dataflow, topics: &[Arc<Topic>]) -> bool {
     flow.is_stateful()
         && topics.iter().all(|topic| topic.spec().partitions == 1)
         && (0..topics.len()).all(|source| flow.clocks.iter().any(|clock| clock.source == source))
-        && flow
-            .operators
-            .iter()
-            .flat_map(|operator| &operator.functions)
-            .all(|function| function.ignores_order())
+        && flow.operators.iter().all(|operator| match operator {
+            Operator::Window(window) => {
+                window.functions.iter().all(|function| function.ignores_order())
+            }
+            Operator::Keyed(keyed) => keyed.traits.ignores_order,
+        })
 }
 
 /// The morsels of a recorded step.

@@ -40,7 +40,7 @@ impl Tables {
         commit: u64,
     ) -> Result<()> {
         for ((input, table), replayed) in flow.tables.iter().zip(tables).zip(&mut self.replayed) {
-            if input.feeds_state {
+            if input.feeds_state && flow.lookups.iter().any(|lookup| matches!(lookup.rows, LookupRows::Table(at, _) if flow.tables[at].table == input.table)) {
                 let known = replayed.as_ref().map(|(commit, rows)| (*commit, rows));
                 *replayed = Some((commit, table.rows_at(commit, known)?));
             }

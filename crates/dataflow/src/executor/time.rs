@@ -3,7 +3,9 @@
 use freshetdb_store::Frontier;
 
 use super::Executor;
-use crate::plan::{End, TimeBase, Watermark};
+use super::state::State;
+use crate::operators::keyed::{LAST_MOMENT, Timing};
+use crate::plan::{End, Operator, TimeBase, Watermark};
 use crate::windows::{shift_watermark, show_time};
 use crate::{Dataflow, Target};
 
@@ -56,31 +58,53 @@ impl Executor {
     fn watermark(&self, column: Watermark) -> i64 {
         let base = match column.base {
             TimeBase::Clock(clock) => self.progress.clocks[clock].watermark(),
-            TimeBase::Operator(operator) => self.states[operator].next_start,
+            TimeBase::Operator(operator) => self.states[operator].watermark(),
+            TimeBase::Starts(index) => {
+                let (time, windows) = self.flow.window_starts[index];
+                windows.first_start(self.watermark(time))
+            }
         };
         shift_watermark(base, column.shift)
     }
 
     pub(super) fn operator_watermark(&self, operator: usize) -> i64 {
-        let inputs = self.flow.pipelines.iter().filter_map(|pipeline| match pipeline.end {
-            End::Operator { index, watermark, .. } if index == operator => {
-                Some(self.watermark(watermark))
-            }
-            _ => None,
-        });
+        let ends = self.flow.pipelines.iter().map(|pipeline| &pipeline.end);
+        let ends = ends.filter(|end| end.operator() == Some(operator));
+        let inputs =
+            ends.map(|end| end.watermark().map_or(i64::MIN, |column| self.watermark(column)));
         inputs.min().unwrap_or(i64::MAX)
     }
 
     /// Whether an operator has windows to close that did not fit in the last step.
     pub(super) fn is_behind(&self) -> bool {
         let mut operators = self.flow.operators.iter().zip(&self.states).enumerate();
-        operators.any(|(index, (aggregation, state))| {
-            state.is_behind(aggregation, self.operator_watermark(index))
+        operators.any(|(index, pair)| match pair {
+            (Operator::Window(aggregation), State::Window(state)) => {
+                state.is_behind(aggregation, self.operator_watermark(index))
+            }
+            _ => false,
         })
     }
 
+    /// The time by the clock at which a step has work to do even without any input.
+    pub fn next_wake(&self) -> Option<i64> {
+        let wakes = self.flow.operators.iter().zip(&self.states).filter_map(|pair| match pair {
+            (Operator::Keyed(keyed), State::Keyed(state)) => state.next_wake(keyed),
+            _ => None,
+        });
+        wakes.min()
+    }
+
     pub(super) fn frontier(&self, target: &Target) -> Frontier {
-        let finished = self.progress.has_ended() && !self.is_behind();
+        let follows_clock = self
+            .flow
+            .operators
+            .iter()
+            .filter_map(Operator::keyed)
+            .any(|keyed| keyed.traits.timing == Timing::Clock);
+        let finished = self.progress.has_ended()
+            && !self.is_behind()
+            && !(follows_clock && self.next_wake().is_some());
         Frontier { finished, ..self.flow.frontier(target, |column| self.watermark(column)) }
     }
 
@@ -89,8 +113,16 @@ impl Executor {
         let clocks = || self.flow.clocks.iter().zip(&self.progress.clocks);
         let operators = self.flow.operators.iter().zip(&self.states);
         let first_end = operators
-            .filter_map(|(aggregation, state)| {
-                Some(state.first_open(aggregation)? + aggregation.windows.size)
+            .filter_map(|pair| match pair {
+                (Operator::Window(aggregation), State::Window(state)) => {
+                    Some(state.first_open(aggregation)? + aggregation.windows.size)
+                }
+                (Operator::Keyed(keyed), State::Keyed(state))
+                    if keyed.traits.timing == Timing::EventTime =>
+                {
+                    state.first_timer().filter(|&time| time < LAST_MOMENT)
+                }
+                _ => None,
             })
             .min();
         let partitions = clocks().flat_map(|(clock, progress)| {

@@ -7,7 +7,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
-use super::stream_tables;
+use super::is_stream;
 
 /// Applies a rule about aggregates only where their input is finite.
 #[derive(Debug)]
@@ -27,7 +27,7 @@ impl OptimizerRule for FiniteAggregatesOnly {
         plan: LogicalPlan,
         config: &dyn OptimizerConfig,
     ) -> Result<Transformed<LogicalPlan>> {
-        match matches!(plan, LogicalPlan::Aggregate(_)) && stream_tables(&plan)?.is_empty() {
+        match matches!(plan, LogicalPlan::Aggregate(_)) && !is_stream(&plan)? {
             true => self.0.rewrite(plan, config),
             false => Ok(Transformed::no(plan)),
         }

@@ -15,7 +15,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::optimizer::AnalyzerRule;
 
-use super::{rewrite_expressions, stream_tables};
+use super::{is_stream, rewrite_expressions};
 
 /// In a plan that reads a stream, makes `now()` and its kin read the step's clock, and has other
 /// stable functions called again in every step.
@@ -28,7 +28,7 @@ impl AnalyzerRule for UseStepClock {
     }
 
     fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
-        if stream_tables(&plan)?.is_empty() {
+        if !is_stream(&plan)? {
             return Ok(plan);
         }
         read_step_clock(plan, config)
@@ -82,7 +82,7 @@ impl StepClock {
         self.nanos.store(nanos, Ordering::Relaxed);
     }
 
-    fn call(&self) -> Expr {
+    pub(crate) fn call(&self) -> Expr {
         ScalarUDF::from(self.clone()).call(Vec::new())
     }
 
@@ -164,10 +164,10 @@ impl ScalarUDFImpl for Unfolded {
 
 /// Whether this node of an expression gives the same value when its step is replayed.
 pub(crate) fn is_reproducible(expr: &Expr) -> bool {
-    match expr {
-        Expr::ScalarFunction(call) => {
-            !expr.is_volatile_node() || call.func.inner().is::<StepClock>()
-        }
-        _ => true,
-    }
+    !expr.is_volatile_node() || is_clock(expr)
+}
+
+/// Whether this node of an expression is the step's time.
+pub(crate) fn is_clock(expr: &Expr) -> bool {
+    matches!(expr, Expr::ScalarFunction(call) if call.func.inner().is::<StepClock>())
 }

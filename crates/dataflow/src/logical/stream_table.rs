@@ -1,4 +1,4 @@
-//! A topic that is read without end.
+//! Topics and tables that are read without end.
 
 use std::sync::Arc;
 
@@ -68,4 +68,60 @@ pub fn stream_tables(plan: &LogicalPlan) -> Result<Vec<StreamTable>> {
         Ok(TreeNodeRecursion::Continue)
     })?;
     Ok(tables)
+}
+
+/// A table whose present rows, and then its changes, are the input of a stream.
+#[derive(Debug, Clone)]
+pub struct FollowedTable {
+    /// The table.
+    pub table: freshetdb_store::TableId,
+    /// Its stored columns.
+    pub schema: SchemaRef,
+    /// The columns of its primary key, if it has one.
+    pub key: Vec<usize>,
+}
+
+impl FollowedTable {
+    /// The table behind a scan, if it is followed.
+    pub(crate) fn of(scan: &TableScan) -> Option<Self> {
+        source_as_provider(&scan.source).ok()?.downcast_ref::<Self>().cloned()
+    }
+}
+
+#[async_trait]
+impl TableProvider for FollowedTable {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    async fn scan(
+        &self,
+        _state: &dyn Session,
+        _projection: Option<&Vec<usize>>,
+        _filters: &[Expr],
+        _limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        datafusion::common::plan_err!(
+            "only a streaming query or a materialized view can follow a table"
+        )
+    }
+}
+
+/// Whether a plan reads a topic without end, or follows a table.
+pub fn is_stream(plan: &LogicalPlan) -> Result<bool> {
+    let found = plan.apply_with_subqueries(|node| {
+        Ok(match node {
+            LogicalPlan::TableScan(scan)
+                if StreamTable::of(scan).is_some() || FollowedTable::of(scan).is_some() =>
+            {
+                TreeNodeRecursion::Stop
+            }
+            _ => TreeNodeRecursion::Continue,
+        })
+    })?;
+    Ok(found == TreeNodeRecursion::Stop)
 }

@@ -24,7 +24,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::optimizer::AnalyzerRule;
 
-use super::{map_named, stream_tables};
+use super::{is_stream, map_named};
 
 /// The column of a subquery, under a name that no outer column has.
 const VALUE: &str = "__value";
@@ -65,7 +65,7 @@ impl AnalyzerRule for RewriteSubqueries {
                 schema: merge_schema(&node.inputs()),
                 terms: condition.into_iter().flat_map(split_conjunction).cloned().collect(),
                 is_condition: condition.is_some(),
-                is_stream: !stream_tables(&node)?.is_empty(),
+                is_stream: is_stream(&node)?,
             };
             map_named(node, |expr| expr.transform_up(|expr| place.rewrite(expr)))
         })?;
@@ -232,11 +232,34 @@ fn only_value(scalar: Subquery) -> Result<Expr> {
     {
         return Ok(Expr::ScalarSubquery(scalar));
     }
+    let list = Expr::ScalarSubquery(scalar.with_plan(Arc::new(gathered(rows)?.build()?)));
+    Ok(only_row(list))
+}
+
+fn gathered(rows: &Arc<LogicalPlan>) -> Result<LogicalPlanBuilder> {
     let value = Expr::Column(rows.schema().qualified_field(0).into());
-    let gathered = LogicalPlanBuilder::from(Arc::clone(rows))
-        .aggregate(Vec::<Expr>::new(), [array_agg(value)])?;
-    let list = Expr::ScalarSubquery(scalar.with_plan(Arc::new(gathered.build()?)));
-    Ok(ScalarUDF::from(OnlyRow(Signature::any(1, Volatility::Immutable))).call(vec![list]))
+    LogicalPlanBuilder::from(Arc::clone(rows)).aggregate(Vec::<Expr>::new(), [array_agg(value)])
+}
+
+fn only_row(list: Expr) -> Expr {
+    ScalarUDF::from(OnlyRow(Signature::any(1, Volatility::Immutable))).call(vec![list])
+}
+
+/// An uncorrelated scalar subquery as a plan that always has one row, whose one column is `name`,
+/// and the subquery's value in terms of that column.
+pub(crate) fn exactly_one_row(rows: &Arc<LogicalPlan>, name: &str) -> Result<(LogicalPlan, Expr)> {
+    let mut total = rows.as_ref();
+    while let LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) = total {
+        total = total.inputs()[0];
+    }
+    let (row, value) = match total {
+        LogicalPlan::Aggregate(total) if total.group_expr.is_empty() => {
+            (LogicalPlanBuilder::from(Arc::clone(rows)), ident(name))
+        }
+        _ => (gathered(rows)?, only_row(ident(name))),
+    };
+    let column = Expr::Column(row.schema().qualified_field(0).into());
+    Ok((row.project([column.alias(name)])?.build()?, value))
 }
 
 /// Refuses an optimized plan with a subquery that the optimizer could not turn into a join.

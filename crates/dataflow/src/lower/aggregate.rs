@@ -6,11 +6,12 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Aggregate, Expr};
 
-use super::branch::{Branch, Origin, Stage, positional_schema, show};
+use super::branch::{Branch, Origin, Stage, positional_schema};
+use super::keyed::Rows;
 use super::time::Root;
-use super::{Lowering, intern};
+use super::{LogicalOperator, Lowering, intern};
 use crate::Windows;
-use crate::logical::is_reproducible;
+
 use crate::operators::aggregate::ignores_order;
 use crate::plan::{TimeBase, Watermark};
 
@@ -60,17 +61,26 @@ impl Lowering<'_> {
                 "GROUPING SETS, ROLLUP and CUBE are not supported on a stream; write one GROUP BY for each, with UNION ALL"
             );
         }
-        let branches = self.branches(&aggregate.input)?.into_iter();
+        if let Some(sessions) = self.session_aggregate(aggregate)? {
+            return Ok(vec![sessions]);
+        }
+        let rows = self.rows(&aggregate.input)?;
+        let is_final = !self.emits_early && self.cause_of_change(&rows.branches).is_none();
+        let windowed = if is_final { self.window_aggregate(aggregate, &rows)? } else { None };
+        Ok(vec![windowed.map_or_else(|| self.grouping(aggregate, rows), Ok)?])
+    }
+
+    /// `None` unless every branch has the same tumbling or hopping windows among its keys.
+    fn window_aggregate(&mut self, aggregate: &Aggregate, rows: &Rows) -> Result<Option<Branch>> {
         let candidates =
-            branches.map(|branch| self.candidate(branch, aggregate)).collect::<Result<Vec<_>>>()?;
+            rows.branches.iter().map(|branch| self.candidate(branch.clone(), aggregate));
+        let candidates = candidates.collect::<Result<Option<Vec<_>>>>()?.unwrap_or_default();
         let Some(Candidate { windows, bounds, .. }) = candidates.first() else {
-            return Ok(Vec::new());
+            return Ok(None);
         };
         let (assigned, bounds) = (*windows, bounds.clone());
         if candidates.iter().any(|other| (other.windows, &other.bounds) != (assigned, &bounds)) {
-            return plan_err!(
-                "every input of a UNION ALL under GROUP BY must have the same windows"
-            );
+            return Ok(None);
         }
         // Without panes, a row is copied into each of its windows, which then close like tumbling
         // ones, a little later.
@@ -93,14 +103,19 @@ impl Lowering<'_> {
             schema: aggregate.schema.inner().clone(),
             feeds: feeds.collect(),
         };
-        let index = intern(&mut self.aggregations, aggregation, LogicalAggregation::eq);
-        Ok(vec![Branch::new(
+        let index =
+            intern(&mut self.operators, LogicalOperator::Window(aggregation), LogicalOperator::eq);
+        Ok(Some(Branch::new(
             Origin::Operator(index),
             positional_schema(aggregate.schema.as_arrow())?,
-        )])
+        )))
     }
 
-    fn candidate(&mut self, mut branch: Branch, aggregate: &Aggregate) -> Result<Candidate> {
+    fn candidate(
+        &mut self,
+        mut branch: Branch,
+        aggregate: &Aggregate,
+    ) -> Result<Option<Candidate>> {
         let exprs = aggregate.group_expr.iter().chain(&aggregate.aggr_expr);
         let mut keys = exprs
             .map(|expr| branch.adopt(expr, aggregate.input.schema()))
@@ -118,7 +133,8 @@ impl Lowering<'_> {
                 }
                 _ => None,
             };
-            let traced = traced.filter(|(root, _)| !matches!(root, Root::Source(_)));
+            let traced =
+                traced.filter(|(root, _)| matches!(root, Root::Window(_) | Root::Operator(_)));
             bounds.push(traced.and_then(|(found, shift)| {
                 (*root.get_or_insert_with(|| found.clone()) == found).then_some(shift)
             }));
@@ -130,9 +146,11 @@ impl Lowering<'_> {
         keys.retain(|_| is_bound.next() == Some(false));
 
         let (pane, windows, watermark, stage) = match (pane, root) {
-            (Some(pane), Some(Root::Operator(index))) => {
+            (Some(pane), Some(Root::Operator(index)))
+                if let LogicalOperator::Window(earlier) = &self.operators[index] =>
+            {
                 let watermark = Watermark { base: TimeBase::Operator(index), shift: 0 };
-                (pane, self.aggregations[index].windows.starts(), watermark, None)
+                (pane, earlier.windows.starts(), watermark, None)
             }
             (Some(pane), Some(Root::Window(stage)))
                 if let Stage::Window { time, windows, delay, .. } =
@@ -146,12 +164,7 @@ impl Lowering<'_> {
                 }
                 (pane, windows, watermark, Some(stage))
             }
-            _ => {
-                return plan_err!(
-                    "GROUP BY, DISTINCT, UNION or an aggregate without a window never has a final result on a stream; \
-                     read FROM TUMBLE(...) or HOP(...) and group by window_start or window_end itself"
-                );
-            }
+            _ => return Ok(None),
         };
         // A pane stands for several windows, so nothing but the keys may look at its start.
         let mut can_use_panes = stage.is_some_and(|stage| stage + 1 == branch.stages.len());
@@ -159,30 +172,12 @@ impl Lowering<'_> {
             can_use_panes =
                 can_use_panes && branch.before(branch.stages.len() - 1, expr.clone())?.is_some();
         }
-        Ok(Candidate {
+        Ok(Some(Candidate {
             feed: Feed { branch, pane, keys, calls, watermark },
             windows,
             bounds,
             stage,
             can_use_panes,
-        })
-    }
-
-    /// Recovery rebuilds state by running steps again, so all that feeds state must repeat.
-    fn check_reproducible(&self, branch: &Branch, exprs: &[Expr]) -> Result<()> {
-        for expr in branch.stages.iter().flat_map(Stage::exprs).chain(exprs) {
-            let mut volatile = None;
-            expr.exists(|node| {
-                volatile = (!is_reproducible(node)).then(|| show(node));
-                Ok(volatile.is_some())
-            })?;
-            if let Some(call) = volatile {
-                return plan_err!(
-                    "{call} may give another value when recovery computes it again, so it cannot feed a window; \
-                     compute it in a query of its own, and read that query's output"
-                );
-            }
-        }
-        Ok(())
+        }))
     }
 }

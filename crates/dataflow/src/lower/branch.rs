@@ -26,6 +26,7 @@ pub(super) enum Origin {
         read: Arc<TopicRead>,
     },
     Operator(usize),
+    Followed(usize),
     /// The table's side of a join.
     Table,
 }
@@ -42,6 +43,7 @@ impl Origin {
         match *self {
             Self::Source { source, reader, .. } => Some(Input::Source { source, reader }),
             Self::Operator(index) => Some(Input::Operator(index)),
+            Self::Followed(index) => Some(Input::Table(index)),
             Self::Table => None,
         }
     }
@@ -66,6 +68,11 @@ pub(super) enum Stage {
         panes: bool,
         clock: Option<usize>,
     },
+    /// Takes out the rows that are late by a clock.
+    Punctual {
+        time: Expr,
+        clock: usize,
+    },
 }
 
 impl Stage {
@@ -82,7 +89,9 @@ impl Stage {
 
     pub(super) fn exprs(&self) -> Vec<&Expr> {
         match self {
-            Self::Filter(expr) | Self::Window { time: expr, .. } => vec![expr],
+            Self::Filter(expr)
+            | Self::Window { time: expr, .. }
+            | Self::Punctual { time: expr, .. } => vec![expr],
             Self::Project(exprs) => exprs.iter().collect(),
             Self::Lookup(lookup) => lookup.exprs(),
             Self::Unnest { .. } => Vec::new(),
@@ -121,6 +130,16 @@ impl Branch {
         Ok(())
     }
 
+    pub(super) fn filter(&mut self, predicate: Expr) {
+        self.thin(Stage::Filter(predicate));
+    }
+
+    /// Adds a stage that only takes rows out.
+    pub(super) fn thin(&mut self, stage: Stage) {
+        self.schemas.push(Arc::clone(self.schema()));
+        self.stages.push(stage);
+    }
+
     /// Ends the branch with the columns under the names that `schema` gives them.
     pub(super) fn rename(&mut self, schema: &DFSchemaRef) {
         self.stages.push(Stage::Project(
@@ -152,7 +171,7 @@ impl Branch {
     pub(super) fn before(&self, index: usize, expr: Expr) -> Result<Option<Expr>> {
         let (input, output) = (&self.schemas[index], &self.schemas[index + 1]);
         match &self.stages[index] {
-            Stage::Filter(_) => Ok(Some(expr)),
+            Stage::Filter(_) | Stage::Punctual { .. } => Ok(Some(expr)),
             Stage::Project(exprs) => substitute(expr, output, |index| Some(exprs[index].clone())),
             Stage::Unnest { repeats, .. } => {
                 substitute(expr, output, |index| Some(column(input, repeats[index]?)))

@@ -13,13 +13,15 @@ use datafusion::logical_expr::{Expr, Join, LogicalPlan, lit};
 use freshetdb_store::TableId;
 
 use super::branch::{Branch, Origin, Stage, column, positional_schema, show, substitute};
+use super::join::scans;
 use super::{Lowering, refuse_subquery};
 use crate::arrays::{batch_of, evaluate, nullable};
-use crate::logical::stream_tables;
+use crate::logical::is_stream;
 use crate::operators::JoinKind;
 
 const TABLE_SIDE: &str = "a table that is joined to a stream can be filtered and have columns computed, and no more; \
-    store anything else, such as an aggregate or a join of tables, in a table of its own";
+    for anything else, such as an aggregate or a join of tables, look up a materialized view, \
+                          or read the table WITH (STREAMING = TRUE)";
 
 /// The rows that a stream is joined to.
 #[derive(Debug, Clone, PartialEq)]
@@ -66,16 +68,37 @@ fn varies(expr: &Expr) -> bool {
 
 impl Lowering<'_> {
     pub(super) fn join(&mut self, join: &Join) -> Result<Vec<Branch>> {
-        let is_stream = |plan| stream_tables(plan).map(|streams| !streams.is_empty());
-        let is_mirrored = match (is_stream(&join.left)?, is_stream(&join.right)?) {
-            (true, true) => {
-                return plan_err!(
-                    "JOIN of two streams is not supported, nor are subqueries, INTERSECT and EXCEPT, which become joins; one side must be a table"
-                );
-            }
-            (false, false) => return plan_err!("{TABLE_SIDE}"),
-            (_, is_mirrored) => is_mirrored,
-        };
+        let is_mirrored = !is_stream(&join.left)?;
+        let (stream, table) =
+            if is_mirrored { (&join.right, &join.left) } else { (&join.left, &join.right) };
+        let rows = self.rows(stream)?;
+        let changes = self.cause_of_change(&rows.branches).is_some();
+        let (is_table, is_constant) = (!is_stream(table)?, !scans(table)?);
+        if is_table && !changes && !is_constant {
+            return self.lookup(join, is_mirrored, rows.branches);
+        }
+        if is_constant && let Ok(branches) = self.lookup(join, is_mirrored, rows.branches.clone()) {
+            return Ok(branches);
+        }
+        // A retraction has to meet the rows that its row met, which a lookup would not ensure.
+        let followed = self.follows_tables;
+        self.follows_tables |= is_table;
+        let other = self.rows(table)?;
+        self.follows_tables = followed;
+        let sides = if is_mirrored { [other, rows] } else { [rows, other] };
+        Ok(vec![if join.null_aware {
+            self.not_in(join, sides)?
+        } else {
+            self.stream_join(join, sides)?
+        }])
+    }
+
+    fn lookup(
+        &mut self,
+        join: &Join,
+        is_mirrored: bool,
+        mut branches: Vec<Branch>,
+    ) -> Result<Vec<Branch>> {
         let (stream, table, join_type) = match is_mirrored {
             false => (&join.left, &join.right, join.join_type),
             true => (&join.right, &join.left, join.join_type.swap()),
@@ -89,12 +112,11 @@ impl Lowering<'_> {
             JoinType::LeftMark => JoinKind::Mark,
             _ => {
                 return plan_err!(
-                    "this JOIN keeps rows of the table by whether the stream ever matches them, which is never known; \
-                 put the stream first, in an inner, LEFT, semi or anti join"
+                    "this JOIN keeps rows of the table by whether the stream ever matches them, which a lookup never knows; \
+                     put the stream first, in an inner, LEFT, semi or anti join, or read the table WITH (STREAMING = TRUE)"
                 );
             }
         };
-
         let (rows, side) = self.table_side(table)?;
         let settled =
             side.stages.iter().take_while(|stage| !stage.exprs().into_iter().any(varies)).count();
@@ -114,7 +136,6 @@ impl Lowering<'_> {
             })
             .transpose()?;
 
-        let mut branches = self.branches(stream)?;
         for branch in &mut branches {
             let mut keys = Vec::new();
             for (left, right) in &join.on {
@@ -168,7 +189,7 @@ impl Lowering<'_> {
             }
             LogicalPlan::TableScan(scan) => {
                 let name = scan.table_name.table().to_owned();
-                let Some(table) = (self.table_of)(scan) else {
+                let Some(table) = (self.table_of)(scan).map(|stored| stored.table) else {
                     return plan_err!(
                         "`{name}` cannot be joined to a stream: only a table made by CREATE TABLE, or VALUES, can"
                     );
@@ -188,13 +209,13 @@ impl Lowering<'_> {
         Ok((rows, Branch::new(Origin::Table, positional_schema(schema)?)))
     }
 
-    fn constant(&self, rows: &[Vec<Expr>], schema: &Schema) -> Result<RecordBatch> {
+    pub(super) fn constant(&self, rows: &[Vec<Expr>], schema: &Schema) -> Result<RecordBatch> {
         let (nothing, one_row) =
             (DFSchema::empty(), batch_of(&Arc::new(Schema::empty()), Vec::new(), 1)?);
         let value = |cell: &Expr| match cell.as_literal() {
             Some(value) => Ok(value.clone()),
             None if varies(cell) => {
-                plan_err!("VALUES that are joined to a stream must be constants")
+                plan_err!("VALUES in a stream must be constants")
             }
             None => ScalarValue::try_from_array(
                 &evaluate(&self.state.create_physical_expr(cell.clone(), &nothing)?, &one_row)?,

@@ -2,39 +2,54 @@
 
 mod aggregate;
 mod branch;
+mod changes;
+mod filter;
+mod grouping;
 mod identity;
+mod join;
+mod keyed;
 mod lookup;
+mod over;
 mod physical;
+mod session;
+mod sink;
+mod subquery;
 mod time;
+mod top;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::Schema;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{internal_err, plan_err};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, UserDefinedLogicalNode};
+use freshetdb_store::TableId;
 
 use self::aggregate::LogicalAggregation;
 use self::branch::{Branch, Origin, Stage, positional_schema};
+use self::keyed::{LogicalKeyed, fields_of};
+pub use self::sink::{Changes, Output};
 use self::time::LogicalClock;
-use crate::logical::{StreamTable, WindowNode};
+use crate::logical::{AsOfNode, FollowedTable, SessionNode, StreamTable, WindowNode};
+use crate::operators::keyed::Constant;
 use crate::plan::Watermark;
-use crate::{Dataflow, Decoding, Target, TopicRead};
-
-/// One `INSERT` of a streaming query, or a streaming `SELECT`.
-#[derive(Debug)]
-pub struct Output {
-    /// The optimized plan of the rows.
-    pub plan: LogicalPlan,
-    /// Where they go.
-    pub target: Target,
-}
+use crate::{Dataflow, Decoding, Target, TopicRead, Windows};
 
 /// Tells which stored table a scan reads, if any. Its provider must have the stored columns.
-pub type TableOf = fn(&TableScan) -> Option<freshetdb_store::TableId>;
+pub type TableOf = fn(&TableScan) -> Option<FollowedTable>;
+
+/// What lowering needs beside the plans.
+#[derive(Debug, Clone, Copy)]
+pub struct Settings {
+    /// How to know a stored table.
+    pub table_of: TableOf,
+    /// How long state that has no bound keeps a key after its last row.
+    pub state_ttl: Option<Duration>,
+}
 
 /// Builds the dataflow that computes `outputs`. `reads` lists the streams of the plans as they were
 /// before optimizing, so that which topics a query follows does not depend on the optimizer.
@@ -42,16 +57,28 @@ pub fn lower(
     state: &SessionState,
     reads: &[StreamTable],
     outputs: Vec<Output>,
-    table_of: TableOf,
+    settings: Settings,
 ) -> Result<Dataflow> {
-    let mut lowering = Lowering { table_of, ..Lowering::new(state) };
+    let mut lowering = Lowering { table_of: settings.table_of, ..Lowering::new(state) };
     for table in reads {
         lowering.origin_of(&table.read);
     }
     for output in outputs {
         lowering.output(output)?;
     }
-    lowering.into_dataflow()
+    lowering.into_dataflow(settings.state_ttl)
+}
+
+/// `None` if the rows of `output` never change. Otherwise, the sets of its columns in which no two
+/// of them are alike, of which there may be none.
+pub fn result_keys(
+    state: &SessionState,
+    output: &Output,
+    table_of: TableOf,
+) -> Result<Option<Vec<Vec<usize>>>> {
+    let mut lowering = Lowering { table_of, ..Lowering::new(state) };
+    let branches = lowering.result(output)?.branches;
+    Ok(lowering.cause_of_change(&branches).map(|_| lowering.unique(&branches)))
 }
 
 /// Checks that a read's declared watermark is a time less a fixed delay.
@@ -64,8 +91,58 @@ struct Lowering<'a> {
     table_of: TableOf,
     sources: Vec<LogicalSource>,
     clocks: Vec<LogicalClock>,
-    aggregations: Vec<LogicalAggregation>,
+    window_starts: Vec<(Watermark, Windows)>,
+    followed: Vec<LogicalFollowed>,
+    /// An operator comes after those that feed it.
+    operators: Vec<LogicalOperator>,
     sinks: Vec<LogicalSink>,
+    changed_tables: Vec<TableId>,
+    /// Whether the statement at hand says `EMIT CHANGES`.
+    emits_early: bool,
+    /// See [`Output::follows_clock`].
+    follows_clock: bool,
+    /// Whether every table in the plan at hand is followed, as it is joined to changing rows.
+    follows_tables: bool,
+    /// How many subqueries have been given a name.
+    subqueries: usize,
+}
+
+#[derive(Debug, PartialEq)]
+enum LogicalOperator {
+    Window(LogicalAggregation),
+    Keyed(LogicalKeyed),
+}
+
+impl LogicalOperator {
+    fn keyed(&self) -> Option<&LogicalKeyed> {
+        if let Self::Keyed(keyed) = self { Some(keyed) } else { None }
+    }
+
+    /// The branches into it, each with the watermark that it goes by.
+    fn feeds(&self) -> Vec<(&Branch, Option<Watermark>)> {
+        match self {
+            Self::Window(window) => {
+                window.feeds.iter().map(|feed| (&feed.branch, Some(feed.watermark))).collect()
+            }
+            Self::Keyed(keyed) => keyed
+                .ports
+                .iter()
+                .flat_map(|port| &port.0)
+                .map(|(branch, watermark)| (branch, *watermark))
+                .collect(),
+        }
+    }
+}
+
+/// Some stored columns of a table that is followed.
+#[derive(PartialEq)]
+struct LogicalFollowed {
+    table: TableId,
+    name: String,
+    columns: Vec<usize>,
+    schema: Schema,
+    unique: Vec<Vec<usize>>,
+    cause: String,
 }
 
 struct LogicalSource {
@@ -87,8 +164,15 @@ impl<'a> Lowering<'a> {
             table_of: |_| None,
             sources: Vec::new(),
             clocks: Vec::new(),
-            aggregations: Vec::new(),
+            window_starts: Vec::new(),
+            followed: Vec::new(),
+            operators: Vec::new(),
             sinks: Vec::new(),
+            changed_tables: Vec::new(),
+            emits_early: false,
+            follows_clock: false,
+            follows_tables: false,
+            subqueries: 0,
         }
     }
 
@@ -101,61 +185,68 @@ impl<'a> Lowering<'a> {
         (source, intern(&mut self.sources[source].decodings, decoding, |a, b| a.0 == b.0))
     }
 
-    fn output(&mut self, Output { plan, target }: Output) -> Result<()> {
-        let mut branches = Vec::new();
-        for mut branch in self.branches(&plan)? {
-            self.follow_declared_watermark(&branch)?;
-            // The last projection restores the names that JSON output and callers see.
-            branch.rename(plan.schema());
-            let mut watermarks = BTreeMap::new();
-            for (index, field) in plan.schema().fields().iter().enumerate() {
-                if matches!(field.data_type(), DataType::Timestamp(..))
-                    && let Some(watermark) = self.output_watermark(&branch, index)?
-                {
-                    watermarks.insert(field.name().to_lowercase(), watermark);
-                }
-            }
-            branches.push((branch, watermarks));
-        }
-        self.sinks.push(LogicalSink { target, branches });
-        Ok(())
-    }
-
     /// The stateless paths whose union is `plan`.
     fn branches(&mut self, plan: &LogicalPlan) -> Result<Vec<Branch>> {
+        if let Some(joined) = subquery::with_subqueries_joined(plan, &mut self.subqueries)? {
+            return self.branches(&joined);
+        }
         plan.apply_expressions(|expr| expr.apply(refuse_subquery))?;
         match plan {
             LogicalPlan::TableScan(scan) => Ok(vec![self.scan(scan)?]),
-            LogicalPlan::SubqueryAlias(alias) => self.branches(&alias.input),
             LogicalPlan::EmptyRelation(empty) if !empty.produce_one_row => Ok(Vec::new()),
+            LogicalPlan::EmptyRelation(_) => self.values(&[Vec::new()], plan),
+            LogicalPlan::Values(values) => self.values(&values.values, plan),
             LogicalPlan::Union(union) => {
                 let inputs = union.inputs.iter().map(|input| self.branches(input));
                 Ok(inputs.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
             }
-            LogicalPlan::Filter(_) | LogicalPlan::Projection(_) => {
-                self.extend(plan, plan.inputs()[0], |branch| branch.row_by_row(plan))
+            LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) => {
+                let branches = self.branches(plan.inputs()[0])?;
+                self.row_by_row(plan, branches)
             }
+            LogicalPlan::Filter(filter) => self.filter(filter),
             LogicalPlan::Join(join) => self.join(join),
             LogicalPlan::Unnest(unnest) => {
                 self.extend(plan, &unnest.input, |_| Ok(Stage::unnest(unnest)))
             }
-            LogicalPlan::Extension(extension) => {
-                match extension.node.as_any().downcast_ref::<WindowNode>() {
-                    Some(window) => self.extend(plan, &window.input, |branch| {
-                        Ok(Stage::Window {
-                            time: branch.adopt(&window.time, window.input.schema())?,
-                            windows: window.windows,
-                            delay: window.delay,
-                            panes: false,
-                            clock: None,
-                        })
-                    }),
-                    None => plan_err!("{} cannot run on a stream", extension.node.name()),
-                }
-            }
+            LogicalPlan::Extension(extension) => self.extension(plan, extension.node.as_ref()),
             LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate),
-            other => plan_err!("{}", refusal(other)),
+            LogicalPlan::Window(window) => {
+                let rows = self.rows(&window.input)?;
+                self.over(window, rows)
+            }
+            LogicalPlan::Limit(limit) => self.limit(limit),
+            LogicalPlan::Sort(_) => self.sorted(plan, 0, None),
+            LogicalPlan::RecursiveQuery(_) => plan_err!(
+                "WITH RECURSIVE cannot run on a stream; store its result in a table, and join that"
+            ),
+            other => plan_err!("{} cannot run on a stream", other.display()),
         }
+    }
+
+    fn extension(
+        &mut self,
+        plan: &LogicalPlan,
+        node: &dyn UserDefinedLogicalNode,
+    ) -> Result<Vec<Branch>> {
+        if let Some(session) = node.as_any().downcast_ref::<SessionNode>() {
+            return Ok(vec![self.session(session)?]);
+        }
+        if let Some(join) = node.as_any().downcast_ref::<AsOfNode>() {
+            return Ok(vec![self.as_of_join(join, plan.schema())?]);
+        }
+        let Some(window) = node.as_any().downcast_ref::<WindowNode>() else {
+            return plan_err!("{} cannot run on a stream", node.name());
+        };
+        self.extend(plan, &window.input, |branch| {
+            Ok(Stage::Window {
+                time: branch.adopt(&window.time, window.input.schema())?,
+                windows: window.windows,
+                delay: window.delay,
+                panes: false,
+                clock: None,
+            })
+        })
     }
 
     /// Adds the stage that computes `plan` to each branch of its input.
@@ -172,13 +263,55 @@ impl<'a> Lowering<'a> {
         Ok(branches)
     }
 
+    /// Takes the `branches` of its input through a projection or an alias.
+    fn row_by_row(&self, plan: &LogicalPlan, mut branches: Vec<Branch>) -> Result<Vec<Branch>> {
+        plan.apply_expressions(|expr| expr.apply(refuse_subquery))?;
+        for branch in branches.iter_mut().filter(|_| matches!(plan, LogicalPlan::Projection(_))) {
+            branch.push(branch.row_by_row(plan)?, plan.schema().as_arrow())?;
+        }
+        Ok(branches)
+    }
+
+    fn values(&mut self, rows: &[Vec<Expr>], plan: &LogicalPlan) -> Result<Vec<Branch>> {
+        let logic = Constant(self.constant(rows, plan.schema().as_arrow())?);
+        let mut keyed = LogicalKeyed::new(
+            format!("Values: rows={}", rows.len()),
+            logic,
+            Vec::new(),
+            fields_of(plan.schema()),
+        );
+        (keyed.traits.begins, keyed.detail) = (true, format!("{rows:?}"));
+        Ok(vec![self.add(keyed)?])
+    }
+
+    fn follow(&mut self, scan: &TableScan) -> Result<Branch> {
+        let (name, stored) = (
+            scan.table_name.table().to_owned(),
+            (self.table_of)(scan).filter(|_| self.follows_tables),
+        );
+        let Some(FollowedTable { table, schema, key }) = FollowedTable::of(scan).or(stored) else {
+            return plan_err!(
+                "`{name}` is not a stream: every input of a stream must be a topic, a table that is joined to one, or \
+                 a table that is read WITH (STREAMING = TRUE), as a topic must be in a SELECT"
+            );
+        };
+        let columns =
+            scan.projection.clone().unwrap_or_else(|| (0..schema.fields().len()).collect());
+        let places = key.iter().map(|key| columns.iter().position(|column| column == key));
+        let unique =
+            places.collect::<Option<Vec<_>>>().filter(|key| !key.is_empty()).into_iter().collect();
+        let (schema, cause) = (schema.project(&columns)?, format!("following table `{name}`"));
+        let positional = positional_schema(&schema)?;
+        let followed = LogicalFollowed { table, name, columns, schema, unique, cause };
+        Ok(Branch::new(
+            Origin::Followed(intern(&mut self.followed, followed, LogicalFollowed::eq)),
+            positional,
+        ))
+    }
+
     fn scan(&mut self, scan: &TableScan) -> Result<Branch> {
         let Some(StreamTable { read, .. }) = StreamTable::of(scan) else {
-            return plan_err!(
-                "`{}` is not a stream: every input of a stream must be a topic, or a table that is \
-                 joined to one, and in a SELECT a topic must be read WITH (STREAMING = TRUE)",
-                scan.table_name.table()
-            );
+            return self.follow(scan);
         };
         if !scan.filters.is_empty() {
             return internal_err!("a stream takes no filters");
@@ -209,28 +342,10 @@ fn intern<T>(items: &mut Vec<T>, item: T, same: impl Fn(&T, &T) -> bool) -> usiz
 fn refuse_subquery(expr: &Expr) -> Result<TreeNodeRecursion> {
     match expr {
         Expr::ScalarSubquery(_) | Expr::Exists(_) | Expr::InSubquery(_) => {
-            plan_err!("a subquery in an expression cannot run on a stream; JOIN the table instead")
+            plan_err!(
+                "this subquery cannot run on a stream; write it as a JOIN, or move it to WHERE or to the SELECT list"
+            )
         }
         _ => Ok(TreeNodeRecursion::Continue),
-    }
-}
-
-fn refusal(plan: &LogicalPlan) -> String {
-    match plan {
-        LogicalPlan::Sort(_) => {
-            "ORDER BY cannot run on a stream, which never ends; sort when you read the result"
-                .into()
-        }
-        LogicalPlan::Limit(_) => {
-            "LIMIT and OFFSET cannot run in a streaming query, which never ends".into()
-        }
-        LogicalPlan::Window(_) => {
-            "OVER (...) is not supported on a stream; use GROUP BY with TUMBLE or HOP".into()
-        }
-        LogicalPlan::Values(_) | LogicalPlan::EmptyRelation(_) => {
-            "VALUES, or a SELECT without FROM, cannot be part of a stream".into()
-        }
-        LogicalPlan::RecursiveQuery(_) => "WITH RECURSIVE cannot run on a stream".into(),
-        other => format!("{} cannot run on a stream", other.display()),
     }
 }

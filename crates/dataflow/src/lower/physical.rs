@@ -8,20 +8,25 @@ use datafusion::error::Result;
 use datafusion::execution::context::ExecutionProps;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{Expr, ExprSchemable};
-use datafusion::physical_expr::aggregate::LoweredAggregateBuilder;
+use datafusion::physical_expr::aggregate::{AggregateFunctionExpr, LoweredAggregateBuilder};
 use datafusion::physical_expr::{PhysicalExprRef, create_physical_expr};
 
-use super::aggregate::{Feed, LogicalAggregation};
+use super::aggregate::Feed;
 use super::branch::{Branch, Origin, Stage, positional_schema, show};
 use super::lookup::{LogicalLookup, TableRows};
-use super::{Lowering, intern};
+use super::{LogicalOperator, Lowering, intern};
 use crate::arrays::nullable;
 use crate::logical::StepClock;
+use crate::meter::Meter;
+use crate::operators::Punctual;
 use crate::operators::aggregate::{Arguments, Function};
+use crate::operators::keyed::Keyed;
 use crate::operators::{
     Aggregation, AssignWindows, Lookup, LookupJoin, LookupRows, PartialAggregate, Transform, Unnest,
 };
-use crate::plan::{End, EventClock, Pipeline, Source, TableInput, TimeBase};
+use crate::plan::{
+    End, EventClock, FollowedInput, Operator, Pipeline, Source, TableInput, TimeBase,
+};
 use crate::{Dataflow, Reader};
 
 /// The most windows that one row may be copied into. Aggregates over panes copy nothing.
@@ -37,7 +42,7 @@ struct Compiler<'a> {
 }
 
 impl Lowering<'_> {
-    pub(super) fn into_dataflow(self) -> Result<Dataflow> {
+    pub(super) fn into_dataflow(self, state_ttl: Option<std::time::Duration>) -> Result<Dataflow> {
         let mut compiler = Compiler {
             props: self.state.execution_props(),
             step_clock: StepClock::default(),
@@ -64,6 +69,7 @@ impl Lowering<'_> {
                 name: source.name.clone(),
                 readers,
                 stored_columns,
+                meter: Meter::default(),
             });
             compiler.decoded.push(schemas);
         }
@@ -83,26 +89,70 @@ impl Lowering<'_> {
         }
 
         let (mut pipelines, mut operators) = (Vec::new(), Vec::new());
-        for (index, logical) in self.aggregations.iter().enumerate() {
-            let mut functions = Vec::new();
-            for feed in &logical.feeds {
-                let partial;
-                (functions, partial) = compiler.partial(feed)?;
-                pipelines.push(compiler.pipeline(
-                    &feed.branch,
-                    End::Operator { index, partial, watermark: feed.watermark },
-                )?);
-            }
-            let identity = self.identify(logical, &operators)?;
-            operators.push(Aggregation::new(
-                identity,
-                logical.windows,
-                logical.bounds.clone(),
-                functions,
-                Arc::clone(&logical.schema),
-            ));
+        for (index, logical) in self.operators.iter().enumerate() {
+            let operator = match logical {
+                LogicalOperator::Window(logical) => {
+                    let mut functions = Vec::new();
+                    for feed in &logical.feeds {
+                        let partial;
+                        (functions, partial) = compiler.partial(feed)?;
+                        pipelines.push(compiler.pipeline(
+                            &feed.branch,
+                            End::Operator { index, partial, watermark: feed.watermark },
+                        )?);
+                    }
+                    let identity = self.identify(logical, &operators)?;
+                    Operator::Window(Aggregation::new(
+                        identity,
+                        logical.windows,
+                        logical.bounds.clone(),
+                        functions,
+                        Arc::clone(&logical.schema),
+                    ))
+                }
+                LogicalOperator::Keyed(logical) => {
+                    for (port, feeds) in logical.ports.iter().enumerate() {
+                        for &(ref branch, watermark) in &feeds.0 {
+                            pipelines.push(
+                                compiler.pipeline(branch, End::Keyed { index, port, watermark })?,
+                            );
+                        }
+                    }
+                    let (id, meaning) = self.identify_keyed(logical, &operators)?;
+                    // Forgetting the one key of an operator that has none would forget everything.
+                    let has_keys = logical
+                        .logic
+                        .layouts()
+                        .first()
+                        .is_some_and(|layout| layout.key.width() > 0);
+                    let ttl = state_ttl.filter(|_| logical.traits.is_unbounded && has_keys);
+                    Operator::Keyed(Keyed {
+                        id,
+                        label: logical.label.clone(),
+                        meaning,
+                        logic: Arc::clone(&logical.logic),
+                        schema: Arc::clone(&logical.schema),
+                        traits: logical.traits,
+                        ttl: ttl.map(|ttl| ttl.as_nanos().min(1 << 62) as i64),
+                    })
+                }
+            };
+            operators.push(operator);
         }
-
+        let changing_paths = self.changing_paths(&operators)?;
+        let mut followed = Vec::new();
+        for input in &self.followed {
+            compiler.table(input.table, true);
+            let names: Vec<_> =
+                input.schema.fields().iter().map(|field| field.name().as_str()).collect();
+            let label = format!("{}, columns=[{}]", input.name, names.join(", "));
+            followed.push(FollowedInput {
+                table: input.table,
+                label,
+                columns: input.columns.clone(),
+                meter: Meter::default(),
+            });
+        }
         let mut sinks = Vec::new();
         for (index, sink) in self.sinks.into_iter().enumerate() {
             for (branch, watermarks) in sink.branches {
@@ -114,7 +164,12 @@ impl Lowering<'_> {
             sources,
             clocks,
             pipelines,
+            meters: operators.iter().map(|_| Meter::default()).collect(),
             operators,
+            window_starts: self.window_starts,
+            followed,
+            changing_paths,
+            changed_tables: self.changed_tables,
             sinks,
             lookups: compiler.lookups,
             tables: compiler.tables,
@@ -123,17 +178,21 @@ impl Lowering<'_> {
     }
 
     fn peers_of(&self, clock: usize) -> Vec<usize> {
-        let clocks_of = |aggregation: &LogicalAggregation| -> Vec<usize> {
-            let bases = aggregation.feeds.iter().map(|feed| feed.watermark.base);
-            bases
-                .filter_map(
-                    |base| {
-                        if let TimeBase::Clock(index) = base { Some(index) } else { None }
-                    },
-                )
+        let clock_of = |mut base| loop {
+            match base {
+                TimeBase::Clock(index) => break Some(index),
+                TimeBase::Starts(index) => base = self.window_starts[index].0.base,
+                TimeBase::Operator(_) => break None,
+            }
+        };
+        let clocks_of = |operator: &LogicalOperator| -> Vec<usize> {
+            operator
+                .feeds()
+                .into_iter()
+                .filter_map(|(_, watermark)| clock_of(watermark?.base))
                 .collect()
         };
-        self.aggregations
+        self.operators
             .iter()
             .map(clocks_of)
             .filter(|clocks| clocks.contains(&clock))
@@ -161,9 +220,9 @@ impl Compiler<'_> {
         let Some(input) = branch.origin.input() else {
             return internal_err!("a pipeline cannot start at a table");
         };
-        let (transforms, labels, copies) =
-            self.transforms(branch, matches!(end, End::Operator { .. }))?;
-        Ok(Pipeline { input, transforms, labels, copies, end })
+        let (transforms, labels, copies) = self.transforms(branch, end.operator().is_some())?;
+        let meters = transforms.iter().map(|_| Meter::default()).collect();
+        Ok(Pipeline { input, transforms, labels, meters, copies, end })
     }
 
     /// Also returns their labels, and the most windows that they copy a row into.
@@ -171,7 +230,7 @@ impl Compiler<'_> {
         &mut self,
         branch: &Branch,
         feeds_state: bool,
-    ) -> Result<(Vec<Transform>, Vec<String>, u64)> {
+    ) -> Result<(Vec<Transform>, Vec<Option<String>>, u64)> {
         let (mut transforms, mut labels, mut copies) = (Vec::new(), Vec::new(), 1);
         for (index, stage) in branch.stages.iter().enumerate() {
             let input = &Arc::clone(match branch.origin {
@@ -181,23 +240,26 @@ impl Compiler<'_> {
                 _ => &branch.schemas[index],
             });
             let schema = nullable(branch.schemas[index + 1].as_arrow());
+            let mut label = None;
             transforms.push(match stage {
                 Stage::Filter(predicate) => {
-                    labels.push(format!("Filter: {}", show(predicate)));
+                    label = Some(format!("Filter: {}", show(predicate)));
                     Transform::Filter(self.expr(predicate, input)?)
                 }
                 Stage::Project(exprs) => {
-                    if exprs.iter().any(|expr| expr.try_as_col().is_none()) {
-                        labels.push(format!("Project: {}", exprs.iter().map(show).collect::<Vec<_>>().join(", ")));
+                    if exprs.iter().any(|expr| !matches!(expr, Expr::Column(_) | Expr::Literal(..))) { label = Some(format!("Project: {}", exprs.iter().map(show).collect::<Vec<_>>().join(", ")));
                     }
                     Transform::Project(self.exprs(exprs, input)?, schema)
                 }
                 Stage::Unnest { lists, structs, options, .. } => {
-                    labels.push("Unnest".to_owned());
+                    label = Some("Unnest".to_owned());
                     Transform::Unnest(Unnest { lists: lists.clone(), structs: structs.clone(), options: options.clone(), schema })
                 }
-                Stage::Lookup(lookup) => {
-                    labels.push(lookup.label());
+                &Stage::Punctual { ref time, clock } => {
+label = Some(format!("DropLate: time={}", show(time)));
+Transform::Punctual(Punctual { time: self.expr(time, input)?, clock }) }
+Stage::Lookup(lookup) => {
+                    label = Some(lookup.label());
                     Transform::Join(self.join(lookup, input, schema, feeds_state)?)
                 }
                 &Stage::Window { ref time, windows, panes, clock, .. } => {
@@ -209,12 +271,21 @@ impl Compiler<'_> {
                              and no aggregate depends on the order of its rows"
                         );
                     }
-                    labels.push(format!("Assign{}: time={}, {windows}", if panes { "Panes" } else { "Windows" }, show(time)));
+                    label = Some(format!("Assign{}: time={}, {windows}", if panes { "Panes" } else { "Windows" }, show(time)));
                     Transform::AssignWindows(AssignWindows { time: self.expr(time, input)?, windows, panes, clock, schema })
                 }
             });
+            labels.push(label);
         }
         Ok((transforms, labels, copies as u64))
+    }
+
+    /// The index of a table among those of the dataflow.
+    fn table(&mut self, table: freshetdb_store::TableId, feeds_state: bool) -> usize {
+        let index =
+            intern(&mut self.tables, TableInput { table, feeds_state }, |a, b| a.table == b.table);
+        self.tables[index].feeds_state |= feeds_state;
+        index
     }
 
     fn join(
@@ -227,12 +298,7 @@ impl Compiler<'_> {
         let rows = match &logical.rows {
             TableRows::Constant(rows) => LookupRows::Constant(rows.clone()),
             TableRows::Stored { table, columns, .. } => {
-                let index =
-                    intern(&mut self.tables, TableInput { table: *table, feeds_state }, |a, b| {
-                        a.table == b.table
-                    });
-                self.tables[index].feeds_state |= feeds_state;
-                LookupRows::Table(index, columns.clone())
+                LookupRows::Table(self.table(*table, feeds_state), columns.clone())
             }
         };
         let (mut transforms, ..) = self.transforms(&logical.side, feeds_state)?;
@@ -276,23 +342,10 @@ impl Compiler<'_> {
                 }
                 _ => None,
             };
-            let (call, context) =
-                (Expr::AggregateFunction(call), PhysicalPlanningContext::default());
-            let lowered = LoweredAggregateBuilder::new(
-                &call,
-                schema,
-                schema.as_arrow(),
-                self.props,
-                &context,
-            )
-            .build()?;
-            let order_by = lowered.aggregate.order_bys().to_vec();
-            arguments.push(Arguments {
-                values: lowered.aggregate.expressions(),
-                filter: lowered.filter,
-                order_by,
-            });
-            functions.push(Function::try_new(lowered.aggregate, distinct)?);
+            let (function, given) =
+                aggregate_call(&Expr::AggregateFunction(call), schema, self.props)?;
+            arguments.push(given);
+            functions.push(Function::try_new(function, distinct)?);
         }
         let (pane, pane_shift) = &feed.pane;
         let partial = PartialAggregate {
@@ -303,4 +356,17 @@ impl Compiler<'_> {
         };
         Ok((functions, partial))
     }
+}
+
+pub(super) fn aggregate_call(
+    call: &Expr,
+    schema: &DFSchema,
+    props: &ExecutionProps,
+) -> Result<(Arc<AggregateFunctionExpr>, Arguments)> {
+    let context = PhysicalPlanningContext::default();
+    let lowered =
+        LoweredAggregateBuilder::new(call, schema, schema.as_arrow(), props, &context).build()?;
+    let (values, order_by) =
+        (lowered.aggregate.expressions(), lowered.aggregate.order_bys().to_vec());
+    Ok((lowered.aggregate, Arguments { values, filter: lowered.filter, order_by }))
 }

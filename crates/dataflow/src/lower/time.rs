@@ -8,7 +8,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
 
 use super::branch::{Branch, Origin, Stage, column, column_index, show};
-use super::{Lowering, intern};
+use super::{LogicalOperator, Lowering, intern};
 use crate::logical::StreamTable;
 use crate::plan::{TimeBase, Watermark};
 use crate::{Fact, TimeOptions, TopicRead};
@@ -33,8 +33,10 @@ pub(super) enum Root {
     Source(Expr),
     /// The window start that the branch's stage at this index adds.
     Window(usize),
-    /// The window start of the operator at this index.
+    /// The window start of the window aggregate at this index.
     Operator(usize),
+    /// A family of times of the keyed operator at this index.
+    Keyed(usize, usize),
 }
 
 impl Lowering<'_> {
@@ -53,12 +55,22 @@ impl Lowering<'_> {
             let Some(previous) = stage.checked_sub(1) else {
                 return Ok(match branch.origin {
                     Origin::Source { .. } => Some((Root::Source(expr), shift)),
-                    Origin::Table => None,
-                    Origin::Operator(operator) => index
-                        .and_then(|index| *self.aggregations[operator].bounds.get(index)?)
-                        .and_then(|bound| {
-                            Some((Root::Operator(operator), shift.checked_add(bound)?))
-                        }),
+                    Origin::Table | Origin::Followed(_) => None,
+                    Origin::Operator(operator) => {
+                        index.and_then(|index| match &self.operators[operator] {
+                            LogicalOperator::Window(window) => Some((
+                                Root::Operator(operator),
+                                shift.checked_add((*window.bounds.get(index)?)?)?,
+                            )),
+                            LogicalOperator::Keyed(keyed) => {
+                                let time = (*keyed.times.get(index)?)?;
+                                Some((
+                                    Root::Keyed(operator, time.family),
+                                    shift.checked_add(time.shift)?,
+                                ))
+                            }
+                        })
+                    }
                 });
             };
             if matches!(branch.stages[previous], Stage::Window { .. })
@@ -92,10 +104,42 @@ impl Lowering<'_> {
                  FROM `{}` WITH (WATERMARK = t - INTERVAL '5' SECOND)",
                 read.name
             ),
-            Origin::Operator(_) | Origin::Table => plan_err!(
-                "the window's time, {time}, has no watermark: after a window, only its bounds have one, such as window_time"
+            _ => plan_err!(
+                "the window's time, {time}, has no watermark: after a window, only its bounds have one, such as window_time, \
+                 and after a join, only the times that its condition keeps together. EMIT CHANGES needs none"
             ),
         }
+    }
+
+    /// The watermark of `time`, over the branch's output. If it has one, the branch is made to take
+    /// out the rows that are late by it. `delay` declares one, where the source has none.
+    pub(super) fn judge_by(
+        &mut self,
+        branch: &mut Branch,
+        time: Expr,
+        delay: Option<i64>,
+    ) -> Result<Option<Watermark>> {
+        let end = branch.stages.len();
+        if let Some((Root::Window(stage), shift)) = self.trace(branch, end, time.clone())?
+            && let Stage::Window { time, windows, delay, .. } = branch.stages[stage].clone()
+        {
+            let Some(inner) = self.watermark(branch, stage, time, delay)? else { return Ok(None) };
+            if let (TimeBase::Clock(index), Stage::Window { clock, .. }) =
+                (inner.base, &mut branch.stages[stage])
+            {
+                *clock = Some(index);
+            }
+            let starts = intern(&mut self.window_starts, (inner, windows), PartialEq::eq);
+            return Ok(Some(Watermark { base: TimeBase::Starts(starts), shift }));
+        }
+        let mut watermark = self.watermark(branch, end, time.clone(), None)?;
+        if watermark.is_none() {
+            watermark = self.watermark(branch, end, time.clone(), delay)?;
+        }
+        if let Some(Watermark { base: TimeBase::Clock(clock), .. }) = watermark {
+            branch.thin(Stage::Punctual { time, clock });
+        }
+        Ok(watermark)
     }
 
     /// The watermark of the branch's output column at `index`, if it has one.
@@ -142,7 +186,7 @@ impl Lowering<'_> {
         delay: Option<i64>,
     ) -> Result<Option<Watermark>> {
         Ok(match self.trace(branch, stage, time)? {
-            Some((Root::Operator(index), shift)) => {
+            Some((Root::Operator(index) | Root::Keyed(index, _), shift)) => {
                 Some(Watermark { base: TimeBase::Operator(index), shift })
             }
             Some((Root::Source(time), shift)) => self
@@ -213,7 +257,7 @@ impl Lowering<'_> {
 }
 
 /// Strips casts that keep the instant, and constant offsets, which it adds to `shift`.
-fn peel(mut expr: Expr, schema: &DFSchema, shift: &mut i64) -> Expr {
+pub(super) fn peel(mut expr: Expr, schema: &DFSchema, shift: &mut i64) -> Expr {
     let zone_of = |expr: &Expr| match expr.get_type(schema) {
         Ok(DataType::Timestamp(_, zone)) => Some(zone),
         _ => None,
@@ -245,12 +289,12 @@ fn peel(mut expr: Expr, schema: &DFSchema, shift: &mut i64) -> Expr {
     }
 }
 
-fn is_utc(zone: &Option<Arc<str>>) -> bool {
+pub(super) fn is_utc(zone: &Option<Arc<str>>) -> bool {
     matches!(zone.as_deref(), None | Some("+00:00" | "UTC"))
 }
 
 /// The length of a literal in nanoseconds, if it is the same on every date.
-fn fixed_length(expr: &Expr, days_are_fixed: bool) -> Option<i64> {
+pub(super) fn fixed_length(expr: &Expr, days_are_fixed: bool) -> Option<i64> {
     match expr.as_literal()? {
         ScalarValue::DurationNanosecond(nanos) => *nanos,
         ScalarValue::IntervalMonthDayNano(Some(interval))

@@ -16,14 +16,16 @@ use crate::{Chunk, Windows};
 /// not, and `None` if no row was.
 pub(crate) type Lags = [Option<Vec<i64>>];
 
-/// An input row whose first window had closed.
+/// An input row that came after the watermark had passed it.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct LateRow {
     /// The clock that judged it.
     pub clock: usize,
     /// Its index among the decoded rows that the clock follows.
     pub origin: usize,
-    pub window_end: i64,
+    /// The end of its first window, or else its own time.
+    pub deadline: i64,
+    pub has_window: bool,
     pub watermark: i64,
 }
 
@@ -112,7 +114,13 @@ impl AssignWindows {
                 let watermark = time.saturating_add(lag[origin]);
                 let window_end = self.windows.first_start(time) + self.windows.size;
                 if window_end <= watermark {
-                    late.push(LateRow { clock, origin, window_end, watermark });
+                    late.push(LateRow {
+                        clock,
+                        origin,
+                        deadline: window_end,
+                        has_window: true,
+                        watermark,
+                    });
                     dropped.push(row);
                 }
             }

@@ -2,7 +2,9 @@
 
 pub(crate) mod aggregate;
 mod assign;
+pub(crate) mod keyed;
 mod lookup;
+mod punctual;
 mod sink;
 mod unnest;
 
@@ -14,6 +16,7 @@ use datafusion::physical_expr::PhysicalExprRef;
 pub(crate) use aggregate::{Aggregation, PartialAggregate};
 pub(crate) use assign::{AssignWindows, Lags, LateRow};
 pub(crate) use lookup::{Cache, JoinKind, Lookup, LookupJoin, LookupRows};
+pub(crate) use punctual::Punctual;
 pub use sink::{RowEncoder, Target};
 pub(crate) use unnest::Unnest;
 
@@ -28,6 +31,7 @@ pub(crate) enum Transform {
     Unnest(Unnest),
     Join(LookupJoin),
     AssignWindows(AssignWindows),
+    Punctual(Punctual),
 }
 
 impl Transform {
@@ -47,6 +51,7 @@ impl Transform {
                 let batch = batch_of(schema, evaluate_all(exprs, &chunk.batch)?, chunk.len())?;
                 Ok(chunk.with_batch(batch))
             }
+            Self::Punctual(punctual) => punctual.apply(chunk, lags, late),
             Self::Unnest(unnest) => unnest.apply(chunk),
             Self::Join(join) => join.apply(chunk, &caches[join.lookup]),
             Self::AssignWindows(assign) => assign.apply(chunk, lags, late),

@@ -102,11 +102,21 @@ fn spaces(
 /// Adds to `commit` the end of the grants on something that it drops, so that they do not pass to
 /// the next thing of that name. The caller holds the DDL lock.
 pub(crate) fn forget(engine: &Engine, space: Space, path: &str, commit: &mut Commit) -> Result<()> {
+    forget_all(engine, &[space], path, commit)
+}
+
+/// [`forget`] for things of several kinds that share a name.
+pub(crate) fn forget_all(
+    engine: &Engine,
+    spaces: &[Space],
+    path: &str,
+    commit: &mut Commit,
+) -> Result<()> {
     let mut directory = Directory::clone(&*Directory::of(engine)?);
-    match directory.grants.get_mut(&space).and_then(|paths| paths.remove(&path.to_lowercase())) {
-        Some(_) => directory.put(commit),
-        None => Ok(()),
-    }
+    let forgotten = spaces
+        .iter()
+        .filter_map(|space| directory.grants.get_mut(space)?.remove(&path.to_lowercase()));
+    if forgotten.count() > 0 { directory.put(commit) } else { Ok(()) }
 }
 
 /// One row for each owner, and for each right that is granted, on all that the user may describe.

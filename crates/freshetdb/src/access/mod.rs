@@ -18,7 +18,7 @@ use datafusion::prelude::SessionConfig;
 
 pub(crate) use check::{Access, POOLS, Space};
 pub(crate) use directory::{Cache, Directory};
-pub(crate) use grants::{forget, grant, permissions};
+pub(crate) use grants::{forget, forget_all, grant, permissions};
 pub(crate) use rights::Rights;
 pub(crate) use roles::{change_roles, log_in};
 

@@ -23,6 +23,7 @@ pub(crate) use view::{View, create_view};
 use crate::access::{self, Access, Rights, Space};
 use crate::engine::Engine;
 use crate::table::Definition;
+use crate::table::is_view;
 use crate::topic::consumers::Consumer;
 use crate::{Error, Result, Session, sys, write_stream};
 
@@ -47,18 +48,18 @@ impl Object {
         match self {
             Self::Topic(_) => "topic",
             Self::View(_) => "view",
+            Self::Table(table) if is_view(table) => "materialized view",
             Self::Table(_) => "table",
             Self::Provider(_) => "read-only source",
         }
     }
 
     fn is(&self, kind: ObjectKind) -> bool {
-        matches!(
-            (self, kind),
-            (Self::Topic(_), ObjectKind::Topic)
-                | (Self::View(_), ObjectKind::View)
-                | (Self::Table(_), ObjectKind::Table)
-        )
+        match (self, kind) {
+            (Self::Topic(_), ObjectKind::Topic) | (Self::View(_), ObjectKind::View) => true,
+            (Self::Table(table), ObjectKind::Table) => !is_view(table),
+            _ => false,
+        }
     }
 }
 
@@ -164,7 +165,11 @@ pub(crate) fn objects(engine: &Engine) -> Result<Vec<(String, &'static str)>> {
     let views = View::all(engine)?.into_iter().map(|view| (view.name, "view"));
     Ok(topics
         .chain(views)
-        .chain(tables(engine).iter().map(|table| (table.spec().name.clone(), "table")))
+        .chain(
+            tables(engine)
+                .into_iter()
+                .map(|table| (table.spec().name.clone(), Object::Table(table).description())),
+        )
         .chain(engine.providers.iter().map(|(name, _)| (name.clone(), "table")))
         .collect())
 }

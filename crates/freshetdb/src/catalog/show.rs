@@ -85,6 +85,7 @@ pub(crate) fn show_create(session: &Session, name: &Name) -> Result<RecordBatch>
             };
             Some(format!("CREATE VIEW {}{columns} AS {}", quote(&view.name), view.text))
         }
+        Some(Object::Table(table)) if crate::table::is_view(&table) => None,
         Some(Object::Table(table)) => Some(Definition::of(table.spec())?.statement(table.spec())),
         Some(Object::Provider(_)) | None => None,
     };

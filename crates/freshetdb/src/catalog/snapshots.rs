@@ -21,7 +21,7 @@ impl Snapshots {
         plan.apply_with_subqueries(|node| {
             if let LogicalPlan::TableScan(scan) = node {
                 topics.extend(topic::topic_of(scan));
-                tables.extend(table::table_of(scan));
+                tables.extend(table::table_of(scan).map(|stored| stored.table));
             }
             Ok(TreeNodeRecursion::Continue)
         })?;

@@ -120,22 +120,21 @@ impl Planner<'_> {
                         let (plan, metadata) = self.read(&topic, options, metadata)?;
                         return Ok((with_documents(plan, &json)?, metadata));
                     }
-                    Object::Table(_)
-                        if options.as_ref().is_some_and(|options| {
-                            options.iter().any(|setting| setting.key == "streaming")
-                        }) =>
-                    {
-                        return Err(Error::sql(
-                            "following a table's changes is not supported; a stream can JOIN it",
-                            span,
-                        ));
-                    }
-                    Object::Table(table) if options.is_none() => {
+                    Object::Table(table) => {
+                        let mut options = options.unwrap_or_default();
+                        let follows =
+                            options.take("streaming").map_or(Ok(false), |flag| flag.boolean())?;
+                        if !options.is_empty() {
+                            return Err(no_options(span));
+                        }
                         let is_changed =
                             self.changed_table.take_if(|changed| *changed == span).is_some();
-                        return self.read_table(&table, metadata, is_changed);
+                        let (plan, metadata) = self.read_table(&table, metadata, is_changed)?;
+                        return Ok((
+                            if follows { super::outputs::follow_tables(plan)? } else { plan },
+                            metadata,
+                        ));
                     }
-                    Object::Table(_) => return Err(no_options(span)),
                     Object::View(view) => self
                         .view(&view)
                         .map_err(|error| error.within(format!("view `{}`", view.name), span))?,
@@ -152,7 +151,10 @@ impl Planner<'_> {
 }
 
 fn no_options(span: crate::Span) -> Error {
-    Error::sql("only a topic takes WITH (...); put the options where the topic is read", span)
+    Error::sql(
+        "only a topic takes WITH (...), apart from STREAMING on a table; put the options where the topic is read",
+        span,
+    )
 }
 
 /// The metadata columns of topics and tables that the query names.

@@ -9,7 +9,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
-use freshetdb_dataflow::Target;
+use freshetdb_dataflow::{Changes, Target};
 use freshetdb_formats::encode_messages;
 use freshetdb_sql::sqlparser::ast::{self, SelectItem, SetExpr};
 use freshetdb_sql::{Insert, ObjectKind};
@@ -24,15 +24,42 @@ use crate::{Error, Result, sys};
 
 impl Planner<'_> {
     /// An `INSERT` of a streaming query, or any into the blackhole.
-    pub(crate) fn output(&mut self, insert: &Insert) -> Result<(LogicalPlan, Target)> {
+    pub(crate) fn output(&mut self, insert: &Insert) -> Result<(LogicalPlan, Target, Changes)> {
         if insert.target.text.eq_ignore_ascii_case(sys::BLACKHOLE) {
             InsertOptions::of(insert, None, &[])?;
-            return Ok((self.named_source(insert)?, Target::Blackhole));
+            return Ok((self.named_source(insert)?, Target::Blackhole, Changes::Refused));
         }
         let layout = Destination::named(self.engine, &insert.target)?.layout(self.engine)?;
-        let (plan, given) = self.insert(insert, &layout, &[])?;
-        let format = layout.take_format(&mut insert.options.clone())?;
-        Ok((plan, layout.target(self.engine, given, insert.upserts, format)))
+        let mut insert = insert.clone();
+        let changelog = insert.options.take("changelog");
+        let (plan, given) = self.insert(&insert, &layout, &["changelog"])?;
+        let format = layout.take_format(&mut insert.options)?;
+        let key =
+            layout.key.iter().map(|key| given.iter().position(|column| column == key)).collect();
+        let changes = match (changelog, layout.change_type, key) {
+            (Some(flag), ..) if flag.boolean()? => {
+                self.check_changelog(&layout, format.is_some(), flag.span)?;
+                Changes::Changelog
+            }
+            (_, Some(change), Some(key)) if !layout.takes_changes(&given) => Changes::Upserts {
+                key,
+                target: layout.target(self.engine, [&given[..], &[change]].concat(), true, None),
+            },
+            _ => Changes::Refused,
+        };
+        Ok((plan, layout.target(self.engine, given, insert.upserts, format), changes))
+    }
+
+    fn check_changelog(&self, layout: &Layout, has_format: bool, span: crate::Span) -> Result<()> {
+        let fault = match self.engine.store.topic(layout.id).filter(|_| layout.raw) {
+            None => "needs a raw topic, one made without columns",
+            Some(topic) if topic.spec().partitions > 1 => {
+                "needs a topic with one partition, which keeps the changes in order"
+            }
+            Some(_) if has_format => "writes Debezium's JSON, and takes no FORMAT",
+            Some(_) => return Ok(()),
+        };
+        Err(Error::sql(format!("CHANGELOG {fault}"), span))
     }
 
     /// The rows, and the stored columns that they have: of a typed topic, all. `taken` lists the

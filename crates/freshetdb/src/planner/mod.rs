@@ -20,6 +20,7 @@ mod insert;
 mod json_columns;
 mod navigation;
 mod ordering;
+mod outputs;
 mod pattern;
 mod physical;
 mod proctime;
@@ -43,13 +44,13 @@ use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::{
     ExplainFormat, ExplainOption, Expr, LogicalPlan, LogicalPlanBuilder,
 };
-use freshetdb_dataflow::logical::{guard_filters, stream_tables};
-use freshetdb_dataflow::{Dataflow, Output, lower};
+use freshetdb_dataflow::logical::is_stream;
+use freshetdb_sql::Query;
 use freshetdb_sql::sqlparser::ast::{self, Spanned};
-use freshetdb_sql::{Body, BodyStatement, Definition, Query};
 use freshetdb_store::TopicId;
 use futures::FutureExt;
 
+use self::outputs::refuse_emit;
 pub(crate) use change::ChangePlan;
 pub(crate) use dates::{DateArithmetic, date_udf};
 pub(crate) use formulas::{default_formula, partition_formula};
@@ -61,7 +62,7 @@ pub(crate) use values::{literal_rows, runs_of_one_shape};
 
 use crate::catalog::View;
 use crate::engine::Engine;
-use crate::{Error, Result, Span, settings, table};
+use crate::{Error, Result, Span, settings};
 
 /// Views and `$names` are copied to each place that uses them, so their use can double a plan at
 /// every level.
@@ -152,6 +153,9 @@ impl<'a> Planner<'a> {
     }
 
     pub(crate) fn query(&mut self, query: &Query) -> Result<LogicalPlan> {
+        if self.streaming.is_none() {
+            refuse_emit(query)?;
+        }
         let mut ast = query.ast.clone();
         self.expand_definitions(&mut ast)?;
         clauses::check_calls(&mut ast, self.state)?;
@@ -223,7 +227,7 @@ impl<'a> Planner<'a> {
         analyze: bool,
     ) -> Result<LogicalPlan> {
         let plan = self.query(query)?;
-        if analyze && !stream_tables(&plan)?.is_empty() {
+        if analyze && is_stream(&plan)? {
             return Err(Error::sql(
                 "EXPLAIN ANALYZE waits for the query's end, and a stream has none",
                 query.ast.span(),
@@ -260,42 +264,6 @@ impl<'a> Planner<'a> {
         self.inputs = inner.inputs;
         self.uses.extend(inner.uses);
         plan
-    }
-
-    /// Plans and lowers the body of a streaming query.
-    pub(crate) fn body(&mut self, body: &Body) -> Result<Dataflow> {
-        let (mut reads, mut outputs) = (Vec::new(), Vec::new());
-        for statement in &body.statements {
-            match statement {
-                BodyStatement::Define { name, value } => {
-                    let defined = match value {
-                        Definition::Query(query) => Defined::Query(Box::new(self.query(query)?)),
-                        Definition::Expr(expr) => {
-                            let mut expr = expr.clone();
-                            self.expand_definitions(&mut expr)?;
-                            Defined::Expr(expr)
-                        }
-                    };
-                    self.definitions.insert(name.to_lowercase(), defined);
-                }
-                // The query's options take these, and refuse those that mean nothing.
-                BodyStatement::Pragma(_) => {}
-                BodyStatement::Insert(insert) => {
-                    let (plan, target) = self.output(insert)?;
-                    let streams = stream_tables(&plan)?;
-                    if streams.is_empty() {
-                        return Err(Error::sql(
-                            "each INSERT of a streaming query must read a topic; following a table's changes is not supported",
-                            insert.target.span,
-                        ));
-                    }
-                    reads.extend(streams);
-                    outputs
-                        .push(Output { plan: guard_filters(self.state.optimize(&plan)?)?, target });
-                }
-            }
-        }
-        Ok(lower(self.state, &reads, outputs, table::table_of)?)
     }
 }
 

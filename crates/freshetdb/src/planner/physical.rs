@@ -21,7 +21,7 @@ use datafusion::physical_planner::{
     DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner as _,
 };
 use freshetdb_dataflow::logical::{
-    AsOfPlanner, PatternPlanner, WindowPlanner, check_subqueries, guard_filters, stream_tables,
+    AsOfPlanner, PatternPlanner, WindowPlanner, check_subqueries, guard_filters, is_stream,
 };
 
 use super::unwind_exec::CatchPanicExec;
@@ -91,7 +91,7 @@ fn is_status(plan: &LogicalPlan) -> Result<bool> {
 /// Wraps the streams in `plan`, from as high up as there is no `LIMIT` below. What stands above a
 /// limit has finite input, and is left to DataFusion.
 fn wrap_streams(plan: LogicalPlan) -> Result<LogicalPlan> {
-    if stream_tables(&plan)?.is_empty() {
+    if !is_stream(&plan)? {
         return Ok(plan);
     }
     if matches!(plan, LogicalPlan::Explain(_))

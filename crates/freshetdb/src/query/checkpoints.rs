@@ -38,8 +38,10 @@ pub(super) struct Checkpoints {
     points: Vec<Point>,
     files: Checkpointer,
     is_stateful: bool,
-    /// The tables whose earlier rows a replay would look up.
+    /// The tables whose earlier rows a replay would read.
     tables: Vec<TableId>,
+    /// Those among them whose changes it has to take in, however long it is stopped.
+    followed: Vec<TableId>,
     /// Why recovery had to pass over the newest checkpoint.
     pub damage: Option<String>,
 }
@@ -94,14 +96,15 @@ impl Checkpoints {
         Ok(progress)
     }
 
-    /// Adds to `commit` the end of everything that a query keeps for recovery.
-    pub(super) fn forget(record: &QueryRecord, commit: &mut Commit) {
+    /// Adds to `commit` the end of everything that a query keeps for recovery, but for its holds
+    /// on the tables that are `kept`.
+    pub(super) fn forget(record: &QueryRecord, kept: &[TableId], commit: &mut Commit) {
         commit.journal_drop(record.id);
         commit.delete(key(record));
         for &topic in record.inputs.keys() {
             commit.release_hold(topic, record.id);
         }
-        for &table in &record.tables {
+        for &table in record.tables.iter().filter(|table| !kept.contains(table)) {
             commit.release_table(table, record.id);
         }
     }
@@ -177,7 +180,15 @@ impl Checkpoints {
             }
         }
         Ok((
-            Self { record, points, files, is_stateful: flow.is_stateful(), tables, damage },
+            Self {
+                record,
+                points,
+                files,
+                is_stateful: flow.is_stateful(),
+                tables,
+                followed: flow.followed_tables(),
+                damage,
+            },
             executor,
         ))
     }
@@ -207,7 +218,8 @@ impl Checkpoints {
     pub(super) async fn release_tables(&self, engine: &Engine) -> Result<()> {
         if !self.tables.is_empty() && engine.store.journal(self.record.id).is_empty() {
             let mut commit = Commit::default();
-            self.tables.iter().for_each(|&table| commit.release_table(table, self.record.id));
+            let looked_up = self.tables.iter().filter(|table| !self.followed.contains(table));
+            looked_up.for_each(|&table| commit.release_table(table, self.record.id));
             engine.store.commit(commit).await?;
         }
         Ok(())
@@ -282,7 +294,14 @@ impl Checkpoints {
             .find(|(step, _)| *step > self.held().step);
         let first = first.map(|(_, bytes)| StepRecord::decode(&bytes)).transpose()?;
         let after = first.and_then(|step| step.tables_at).map_or(sequence, |at| at.min(sequence));
-        self.tables.iter().for_each(|&table| commit.hold_table(table, self.record.id, after));
+        for &table in &self.tables {
+            let followed = self.held().tables.iter().find(|at| at.table == table && at.below > 0);
+            commit.hold_table(
+                table,
+                self.record.id,
+                followed.map_or(after, |at| at.commit.min(after)),
+            );
+        }
         Ok(())
     }
 }

@@ -4,24 +4,26 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use freshetdb_dataflow::Checkpointer;
+use freshetdb_dataflow::{Checkpointer, Dataflow};
 use freshetdb_sql::{Body, Name, ObjectKind, Options};
 use freshetdb_store::Commit;
 
 use super::checkpoints::Checkpoints;
-use super::edit::{Position, start, switch};
+use super::edit::{Moved, Position, start, switch};
 use super::lifecycle::{halt, launch, reserve_slot};
 use super::options::{Asked, QueryOptions};
 use super::record::QueryRecord;
-use super::registry::{Live, Query, Status};
+use super::registry::{Query, Status};
 use super::text::set_text;
 use crate::access::{self, Rights, Space};
 use crate::engine::Engine;
+use crate::pools::Slot;
 use crate::sys::{Columns, rejected};
+use crate::table::managed;
 use crate::write::Destination;
 use crate::{Error, ReadFrom, Result, Session, catalog};
 
-type Started = Result<Option<Arc<Query>>>;
+pub(super) type Started = Result<Option<Arc<Query>>>;
 
 pub(crate) async fn create(
     session: &Session,
@@ -43,9 +45,7 @@ pub(crate) async fn create(
         }
         _ => {}
     }
-    let resource_pool = engine.pools.classify(&session.access()?)?.record().name.clone();
-    let mut query_options = QueryOptions { resource_pool, ..QueryOptions::default() };
-    let mut asked = apply(session, &mut query_options, options)?;
+    let (query_options, mut asked) = new_options(session, ReadFrom::Latest, options)?;
     if let Some(query) = existing {
         let before = query.record();
         // Running the same statement again must not rewind.
@@ -59,15 +59,36 @@ pub(crate) async fn create(
     let (slot, mut commit) = (reserve_slot(engine, None, &record)?, Commit::default());
     commit.create_topic(record.rejected_topic, rejected::spec(record.id)?);
     let moved = start(engine, &mut record, &flow, None, ReadFrom::Latest, &mut commit)?;
+    register(session, record, (flow, slot), moved, commit).await
+}
+
+pub(super) fn new_options(
+    session: &Session,
+    read_from: ReadFrom,
+    options: Options,
+) -> Result<(QueryOptions, Asked)> {
+    let resource_pool = session.engine.pools.classify(&session.access()?)?.record().name.clone();
+    let mut query_options = QueryOptions { resource_pool, read_from, ..QueryOptions::default() };
+    let asked = apply(session, &mut query_options, options)?;
+    Ok((query_options, asked))
+}
+
+/// Stores a new query with `commit`, and starts it if it is to run.
+pub(super) async fn register(
+    session: &Session,
+    mut record: QueryRecord,
+    (flow, slot): (Dataflow, Option<Arc<Slot>>),
+    moved: Moved,
+    mut commit: Commit,
+) -> Started {
+    let engine = &session.engine;
     record.put(engine, &mut commit)?;
-    let live =
-        Live { plan: Some(flow.to_string().into()), progress: moved.progress, ..Live::default() };
-    let query = engine.queries.add(record, live);
+    let query = engine.queries.add(record, moved.live(&flow));
     if let Err(error) = engine.store.commit(commit).await {
-        engine.queries.remove(&name.text);
+        engine.queries.remove(&query.record().name);
         return Err(error.into());
     }
-    moved.notices.iter().for_each(|notice| session.reporter.notice(notice));
+    moved.report(session, &query.record(), &flow);
     Ok(launch(engine, &query, Some(flow), slot).then_some(query))
 }
 
@@ -116,8 +137,15 @@ async fn edit(
     body: Option<Body>,
 ) -> Started {
     let (engine, before, live) = (&session.engine, query.record(), query.live());
-    let (has_started, changes_time) =
-        (live.progress.is_some(), record.options.time != before.options.time);
+    if before.view.is_some() && (body.is_some() || asked.names_start || asked.force) {
+        return Err(managed(
+            name,
+            "takes a new query or a new start only by CREATE OR REPLACE MATERIALIZED VIEW",
+        ));
+    }
+    let has_started = live.progress.is_some();
+    let changes_time = (record.options.time, record.options.state_ttl)
+        != (before.options.time, before.options.state_ttl);
     if asked.force {
         before.check_rights_of(engine, session.user())?;
     }
@@ -173,6 +201,8 @@ pub(crate) async fn reset(
     let Some(query) = find(engine, name, if_exists)? else { return Ok(None) };
     let record = QueryRecord::clone(&query.record());
     record.check_rights_of(engine, session.user())?;
+    // A view has no rows but those of its query.
+    let truncates = truncates || record.view.is_some();
     for &id in record.outputs.iter().filter(|_| truncates) {
         let output = Destination::with_id(engine, id)?;
         session.access()?.require(Space::Object, output.name(), Rights::ERASE_ROW)?;
@@ -200,34 +230,68 @@ pub(crate) async fn reset(
 
 pub(crate) async fn remove(engine: &Arc<Engine>, name: &Name, if_exists: bool) -> Result<()> {
     let Some(query) = find(engine, name, if_exists)? else { return Ok(()) };
-    let (record, mut commit) = (query.record(), Commit::default());
-    access::forget(engine, Space::Query, &record.name, &mut commit)?;
-    halt(&query).await;
+    if query.record().view.is_some() {
+        return Err(managed(name, "is dropped by DROP MATERIALIZED VIEW"));
+    }
+    let mut commit = Commit::default();
+    add_removal(engine, &query.record(), &[Space::Query], &mut commit)?;
+    commit_removal(engine, &query, commit).await
+}
+
+/// Adds to `commit` the end of a query, and of the grants on its name in `spaces`.
+pub(super) fn add_removal(
+    engine: &Engine,
+    record: &QueryRecord,
+    spaces: &[Space],
+    commit: &mut Commit,
+) -> Result<()> {
+    access::forget_all(engine, spaces, &record.name, commit)?;
     commit.delete(record.key());
     commit.drop_topic(record.rejected_topic);
-    Checkpoints::forget(&record, &mut commit);
-    for &topic in &record.outputs {
-        commit.remove_producer(topic, record.id);
-    }
-    if let Err(error) = engine.store.commit(commit).await {
-        launch(engine, &query, None, None);
-        return Err(error.into());
-    }
-    engine.queries.remove(&record.name);
-    *query.slot.lock() = None;
-    query.update(|live| live.status = Status::Stopped);
-    let checkpointer = Checkpointer::new(engine.store.clone(), record.id);
-    if let Err(error) = engine.blocking(move || Ok(checkpointer.sweep([])?)).await {
-        tracing::warn!("checkpoints of a dropped query stay until the next open: {error}");
-    }
+    Checkpoints::forget(record, &[], commit);
+    record.outputs.iter().for_each(|&topic| commit.remove_producer(topic, record.id));
     Ok(())
 }
 
-pub(crate) fn explain(engine: &Arc<Engine>, name: &Name) -> Result<RecordBatch> {
-    let record = engine.queries.get(name)?.record();
-    let plan = record
-        .plan(engine)
-        .map_err(|error| error.within(format!("streaming query `{name}`"), name.span))?
-        .to_string();
+/// Stops a query and commits its removal. If that fails, it goes on.
+pub(super) async fn commit_removal(
+    engine: &Arc<Engine>,
+    query: &Arc<Query>,
+    commit: Commit,
+) -> Result<()> {
+    halt(query).await;
+    if let Err(error) = engine.store.commit(commit).await {
+        launch(engine, query, None, None);
+        return Err(error.into());
+    }
+    engine.queries.remove(&query.record().name);
+    finish_removal(engine, query).await;
+    Ok(())
+}
+
+/// Lets go of all that a removed query has outside the catalog.
+pub(super) async fn finish_removal(engine: &Engine, query: &Query) {
+    *query.slot.lock() = None;
+    query.update(|live| live.status = Status::Stopped);
+    let checkpointer = Checkpointer::new(engine.store.clone(), query.record().id);
+    if let Err(error) = engine.blocking(move || Ok(checkpointer.sweep([])?)).await {
+        tracing::warn!("checkpoints of a dropped query stay until the next open: {error}");
+    }
+}
+
+pub(crate) fn explain(engine: &Arc<Engine>, name: &Name, analyze: bool) -> Result<RecordBatch> {
+    let query = engine.queries.get(name)?;
+    let plan = match (analyze, query.live().flow) {
+        (false, _) => query
+            .record()
+            .plan(engine)
+            .map_err(|error| error.within(format!("streaming query `{name}`"), name.span))?
+            .to_string(),
+        (true, Some(flow)) => format!("{flow:#}"),
+        (true, None) => {
+            let cause = "has not run with its present plan since the database was opened, so nothing is measured".to_owned();
+            return Err(Error::NotRunning { query: name.text.clone(), cause });
+        }
+    };
     Columns::of(&plan.lines().collect::<Vec<_>>()).text("plan", |line| (*line).to_owned()).finish()
 }

@@ -10,7 +10,8 @@ use freshetdb_store::{Commit, Topic};
 use super::QueryRecord;
 use super::checkpoints::Checkpoints;
 use super::lifecycle::{halt, launch, reserve_slot};
-use super::registry::Query;
+use super::registry::{Live, Query};
+use super::text::state_notice;
 use crate::engine::Engine;
 use crate::topic::consumers::{self, Consumer};
 use crate::{Error, ReadFrom, Result, Session};
@@ -32,6 +33,24 @@ pub(super) enum Position {
 pub(super) struct Moved {
     pub progress: Option<Progress>,
     pub notices: Vec<String>,
+}
+
+impl Moved {
+    /// How a new query that runs `flow` stands.
+    pub(super) fn live(&self, flow: &Dataflow) -> Live {
+        Live {
+            plan: Some(flow.to_string().into()),
+            progress: self.progress.clone(),
+            ..Live::default()
+        }
+    }
+
+    pub(super) fn report(&self, session: &Session, record: &QueryRecord, flow: &Dataflow) {
+        self.notices
+            .iter()
+            .chain(&state_notice(record, flow))
+            .for_each(|notice| session.reporter.notice(notice));
+    }
 }
 
 /// Returns the query if it was started.
@@ -61,11 +80,12 @@ pub(super) async fn switch(
         }
     };
     query.set_record(record);
-    let flow = moved.map(|(flow, Moved { progress, notices })| {
-        notices.iter().for_each(|notice| session.reporter.notice(notice));
+    let flow = moved.map(|(flow, moved)| {
+        moved.report(session, &query.record(), &flow);
         query.update(|live| {
+            live.flow = None;
             (live.progress, live.through, live.state_bytes, live.time) =
-                (progress, 0, 0, Default::default());
+                (moved.progress, 0, 0, Default::default());
             (live.plan, live.reported) = (Some(flow.to_string().into()), live.counters());
         });
         flow
@@ -83,7 +103,13 @@ fn reposition(
 ) -> Result<Option<(Dataflow, Moved)>> {
     let (old, live) = (query.record(), query.live());
     if !matches!(position, Position::Same) {
-        Checkpoints::forget(&old, commit);
+        // A table that is followed on from where it was must keep its changes.
+        let kept = if let Position::Carried { flow, .. } = &position {
+            flow.followed_tables()
+        } else {
+            Vec::new()
+        };
+        Checkpoints::forget(&old, &kept, commit);
         old.outputs.iter().for_each(|&output| commit.remove_producer(output, old.id));
     }
     let (moved, flow) = match (position, live.progress) {
@@ -156,7 +182,7 @@ fn announce(record: &QueryRecord, flow: &Dataflow, commit: &mut Commit) {
     }
 }
 
-fn first_offsets(
+pub(super) fn first_offsets(
     record: &QueryRecord,
     topic: &Topic,
     latest: &ReadFrom,
@@ -215,7 +241,7 @@ fn carry(
             Arc::clone(&old_flow),
             engine.environment.clone(),
         )?;
-        Ok((executor.snapshot(), old_flow))
+        Ok((executor.into_snapshot(), old_flow))
     });
     let (snapshot, lost) = match recovered {
         Ok((snapshot, old_flow)) => snapshot.carry_over(Some(&old_flow), flow, starts)?,
@@ -235,11 +261,12 @@ fn carry(
         let lost = lost.join("; ");
         if !force {
             let message = format!(
-                "the edit would lose open windows of streaming query `{name}`: {lost}. The new text has no window with the same inputs, size and keys and no new aggregate. Add FORCE = TRUE to agree"
+                "the edit would lose open windows or other state of streaming query `{name}`: {lost}. A window is kept if it has the same inputs, size and keys and no new aggregate, and other state if all that leads to it is the same. Add FORCE = TRUE to agree"
             );
             return Err(Error::sql(message, name.span));
         }
-        notices.push(format!("streaming query `{name}` has lost open windows: {lost}"));
+        notices
+            .push(format!("streaming query `{name}` has lost open windows or other state: {lost}"));
     }
     announce(record, flow, commit);
     consumers::follow(engine, record, &snapshot.progress, commit)?;

@@ -60,7 +60,7 @@ impl Execution {
         let recovery = Share::meter(Some(&share), || engine.compute(recover));
         let (plan, (checkpoints, executor)) = recovery.await?;
         query.update(|live| {
-            live.plan = Some(plan.into());
+            (live.plan, live.flow) = (Some(plan.into()), Some(Arc::clone(executor.flow())));
             live.checkpoint_failure = checkpoints.damage.clone();
             // A retry stays SUSPENDED until it has got past what stopped it.
             if live.status == Status::Starting {

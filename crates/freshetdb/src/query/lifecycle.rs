@@ -114,6 +114,9 @@ pub(crate) async fn resume_all(engine: &Arc<Engine>) -> Result<()> {
     for record in QueryRecord::all(engine)? {
         let mut live = Live::default();
         Checkpoints::describe(engine, &record, &mut live)?;
+        if record.view.is_some() {
+            super::materialized::release_rebuild(engine, &record).await?;
+        }
         queries.push(engine.queries.add(record, live));
     }
     let owners: Vec<_> = queries

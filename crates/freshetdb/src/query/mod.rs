@@ -6,6 +6,7 @@ mod driver;
 mod edit;
 mod execution;
 mod lifecycle;
+pub(crate) mod materialized;
 mod options;
 mod output;
 mod record;

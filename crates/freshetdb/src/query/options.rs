@@ -20,6 +20,8 @@ pub(crate) struct QueryOptions {
     pub checkpoint_interval: Duration,
     pub on_error: OnError,
     pub time: TimeSettings,
+    #[serde(default)]
+    pub state_ttl: Option<Duration>,
 }
 
 impl Default for QueryOptions {
@@ -31,6 +33,7 @@ impl Default for QueryOptions {
             checkpoint_interval: Duration::from_secs(10),
             on_error: OnError::Suspend,
             time: TimeSettings::default(),
+            state_ttl: None,
         }
     }
 }
@@ -46,13 +49,14 @@ pub(super) struct Asked {
 }
 
 impl QueryOptions {
-    const KEYS: [&str; 7] = [
+    const KEYS: [&str; 8] = [
         "run",
         "resource_pool",
         "read_from",
         "streaming_disposition",
         "checkpoint_interval",
         "on_error",
+        "state_ttl",
         "force",
     ];
 
@@ -91,6 +95,12 @@ impl QueryOptions {
         if let Some(policy) = options.take("on_error") {
             self.on_error = [OnError::Suspend, OnError::Quarantine]
                 [policy.choice(&["suspend", "quarantine"])?];
+        }
+        if let Some(ttl) = options.take("state_ttl") {
+            self.state_ttl = ttl.choice(&["none"]).is_err().then(|| ttl.duration()).transpose()?;
+            if self.state_ttl.is_some_and(|ttl| ttl.is_zero()) {
+                return Err(Error::sql("option state_ttl must be above zero, or NONE", ttl.span));
+            }
         }
         self.time = TimeSettings::take(&mut options)?.or(self.time);
         asked.force = options.take("force").map_or(Ok(false), |force| force.boolean())?;

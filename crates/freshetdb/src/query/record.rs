@@ -15,6 +15,7 @@ use crate::engine::Engine;
 use crate::planner::{Planner, StreamInput, Widths};
 use crate::settings::Settings;
 use crate::topic::iso_duration;
+use crate::write::Destination;
 use crate::{Error, ReadFrom, Result};
 
 const PREFIX: &str = "query/";
@@ -42,7 +43,10 @@ pub(crate) struct QueryRecord {
     /// Every topic, table and view that it needs, in lower case.
     pub uses: BTreeSet<String>,
     pub inputs: BTreeMap<TopicId, StreamInput>,
-    /// The tables that it looks up.
+    /// Set if it keeps a materialized view. Its text is then the view's query.
+    #[serde(default)]
+    pub view: Option<ViewTarget>,
+    /// The tables that it looks up or follows.
     #[serde(default)]
     pub tables: Vec<TableId>,
     /// The topics and tables that it writes.
@@ -58,6 +62,13 @@ pub(crate) struct QueryRecord {
     pub rejected_topic: TopicId,
     /// Newest first.
     pub executions: Vec<u64>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct ViewTarget {
+    pub table: TableId,
+    /// Names for the query's columns, if the view gives any.
+    pub columns: Vec<String>,
 }
 
 impl QueryRecord {
@@ -130,13 +141,23 @@ impl QueryRecord {
     }
 
     pub(super) fn plan_as(&self, engine: &Arc<Engine>, user: &str) -> Result<Dataflow> {
-        let (mut state, body) =
-            (self.settings.state(engine)?, self.settings.dialect().parse_body(&self.text)?);
-        Access::connected(engine, user)?.require_outputs(&body)?;
+        let (mut state, dialect) = (self.settings.state(engine)?, self.settings.dialect());
+        let access = Access::connected(engine, user)?;
         access::act_as(engine, &mut state, user);
-        Planner::streaming(engine, &state, self.options.time, self.inputs.clone())
-            .pinned(&self.widths)
-            .body(&body)
+        let mut planner =
+            Planner::streaming(engine, &state, self.options.time, self.inputs.clone())
+                .pinned(&self.widths);
+        let Some(ViewTarget { table, columns }) = &self.view else {
+            let body = dialect.parse_body(&self.text)?;
+            access.require_outputs(&body)?;
+            return planner.body(&body, self.options.state_ttl);
+        };
+        let view = planner.materialized(&dialect.parse_query(&self.text)?, columns)?;
+        planner.maintain(
+            view,
+            &Destination::with_id(engine, *table)?.layout(engine)?,
+            self.options.state_ttl,
+        )
     }
 
     /// Refuses a user who lacks a right that the text needs, even if the text no longer plans.
@@ -150,8 +171,15 @@ impl QueryRecord {
 
     /// The statement that makes a query like this one.
     pub(crate) fn definition(&self) -> String {
-        let QueryOptions { run, resource_pool, read_from, checkpoint_interval, on_error, time } =
-            &self.options;
+        let QueryOptions {
+            run,
+            resource_pool,
+            read_from,
+            checkpoint_interval,
+            on_error,
+            time,
+            state_ttl,
+        } = &self.options;
         let mut options = vec![
             format!("run = {}", run.to_string().to_uppercase()),
             format!("resource_pool = {}", catalog::quote_text(resource_pool)),
@@ -162,6 +190,21 @@ impl QueryRecord {
         options.extend(
             time.given().map(|(key, duration)| format!("{key} = '{}'", iso_duration(duration))),
         );
+        options.extend(state_ttl.map(|ttl| format!("state_ttl = '{}'", iso_duration(ttl))));
+        if let Some(ViewTarget { columns, .. }) = &self.view {
+            let columns: Vec<_> = columns.iter().map(|column| quote(column)).collect();
+            let columns = if columns.is_empty() {
+                String::new()
+            } else {
+                format!(" ({})", columns.join(", "))
+            };
+            return format!(
+                "CREATE MATERIALIZED VIEW {}{columns} WITH ({}) AS {}",
+                quote(&self.name),
+                options.join(", "),
+                self.text
+            );
+        }
         format!(
             "CREATE STREAMING QUERY {} WITH ({}) AS DO BEGIN\n{}\nEND DO",
             quote(&self.name),

@@ -45,6 +45,8 @@ pub(crate) struct Live {
     pub state_bytes: u64,
     pub time: TimeStatus,
     pub plan: Option<Arc<str>>,
+    /// The dataflow that last ran, with what it has measured.
+    pub flow: Option<Arc<freshetdb_dataflow::Dataflow>>,
     pub last_checkpoint_at: Option<i64>,
     pub checkpoint_failure: Option<String>,
     /// Why it is suspended.

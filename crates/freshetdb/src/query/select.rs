@@ -9,7 +9,9 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execution_plan::Boundedness;
 use freshetdb_dataflow::logical::stream_tables;
-use freshetdb_dataflow::{Environment, Executor, OnError, Output, Progress, Target, lower};
+use freshetdb_dataflow::{
+    Changes, Environment, Executor, OnError, Output, Progress, Settings, Target, lower,
+};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::stepper::Stepper;
@@ -42,8 +44,14 @@ pub(crate) fn plan_select(
     let flow = Arc::new(lower(
         state,
         &reads,
-        vec![Output { plan: plan.clone(), target: Target::Caller }],
-        table::table_of,
+        vec![Output {
+            plan: plan.clone(),
+            target: Target::Caller,
+            changes: Changes::Refused,
+            emits_early: None,
+            follows_clock: false,
+        }],
+        Settings { table_of: table::table_of, state_ttl: None },
     )?);
     let start = Progress::starting_at(
         flow.inputs().into_iter().filter_map(|topic| starts.remove_entry(&topic)),

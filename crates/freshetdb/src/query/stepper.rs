@@ -22,6 +22,7 @@ pub(super) struct Stepper {
     /// How many morsels make a step of [`SHARED_STEP`].
     morsels: usize,
     changes: Vec<watch::Receiver<()>>,
+    clock: Arc<dyn freshetdb_store::Clock>,
 }
 
 impl Stepper {
@@ -31,7 +32,14 @@ impl Stepper {
         // A step moves the hold on a table forward. Other tables can wait until they are needed.
         let watched = topics.iter().copied().chain(flow.replayed_tables());
         let changes = watched.map(|id| engine.store.watch(id)).collect();
-        Self { executor: Box::new(executor), topics, tables, morsels: 0, changes }
+        Self {
+            executor: Box::new(executor),
+            topics,
+            tables,
+            morsels: 0,
+            changes,
+            clock: Arc::clone(&engine.clock),
+        }
     }
 
     /// Takes `self`, because an executor is of no use after a failure.
@@ -58,15 +66,14 @@ impl Stepper {
         step.await
     }
 
-    /// Waits until an input has changed since the last step began.
+    /// Waits until an input has changed since the last step began, or the clock calls for a step.
     pub(super) async fn changed(&mut self) {
-        if self.changes.is_empty() {
-            return std::future::pending().await;
-        }
         // A closed channel means that its topic or the database has gone, which a step reports.
-        let _ = futures::future::select_all(
-            self.changes.iter_mut().map(|changes| changes.changed().boxed()),
-        )
-        .await;
+        let changes = self.changes.iter_mut().map(|changes| changes.changed().map(drop).boxed());
+        let wake = match self.executor.next_wake() {
+            Some(time) => self.clock.sleep_until(time).boxed(),
+            None => std::future::pending().boxed(),
+        };
+        futures::future::select_all(changes.chain([wake])).await;
     }
 }

@@ -24,19 +24,49 @@ pub(super) fn set_text(
     session.access()?.require_outputs(&body)?;
     options::apply_pragmas(&body, record)?;
     let mut planner = Planner::streaming(engine, &state, record.options.time, BTreeMap::new());
-    let flow = planner.body(&body)?;
+    let flow = planner.body(&body, record.options.state_ttl)?;
+    adopt(session, record, body.text, planner, &flow);
+    check_outputs(&session.access()?, name, record)?;
+    check_consumer(&session.access()?, name, record)?;
+    Ok(flow)
+}
+
+/// Gives `record` a text, with all that `planner` has settled in making `flow` of it.
+pub(super) fn adopt(
+    session: &Session,
+    record: &mut QueryRecord,
+    text: String,
+    mut planner: Planner,
+    flow: &Dataflow,
+) {
+    let engine = &session.engine;
     // A `$name` that no INSERT uses reads nothing.
     planner.inputs.retain(|topic, _| flow.inputs().contains(topic));
     record
         .earlier_reads
         .extend(record.reads().into_iter().filter_map(|id| catalog::name_of(engine, id)));
-    (record.text, record.author) = (body.text, Some(session.user().to_owned()));
-    record.settings = Settings::of(engine, &state);
+    (record.text, record.author) = (text, Some(session.user().to_owned()));
+    record.settings = Settings::of(engine, &session.state());
     (record.uses, record.inputs, record.widths) = (planner.uses, planner.inputs, planner.widths);
     (record.tables, record.outputs) = (flow.tables(), flow.outputs());
-    check_outputs(&session.access()?, name, record)?;
-    check_consumer(&session.access()?, name, record)?;
-    Ok(flow)
+}
+
+/// What its author should know of how the state of `flow` grows.
+pub(super) fn state_notice(record: &QueryRecord, flow: &Dataflow) -> Option<String> {
+    let (name, unbounded) = (&record.name, flow.unbounded_operators());
+    let advice = if record.options.state_ttl.is_some() {
+        "STATE_TTL does not apply, as there are no keys"
+    } else {
+        "STATE_TTL forgets keys that have been idle"
+    };
+    match unbounded.is_empty() {
+        false => Some(format!(
+            "the state of `{name}` is unbounded: it grows with the input of {}. {advice}",
+            unbounded.join("; ")
+        )),
+        true => (record.options.state_ttl.is_some() && !flow.expires_state())
+            .then(|| format!("STATE_TTL has no effect on `{name}`, which has no unbounded state")),
+    }
 }
 
 fn check_outputs(access: &Access, name: &Name, record: &QueryRecord) -> Result<()> {

@@ -106,8 +106,19 @@ pub(crate) async fn create(
         .await
 }
 
-/// The columns that a query gives, in the types that a declaration would have.
 fn fields_of(session: &Session, query: &Query) -> Result<Vec<Field>> {
+    let state = session.state();
+    let plan = Planner::finite(&session.engine, &state).query(query)?;
+    // Only the analyzer finds the common types of a UNION.
+    let plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
+    plain_fields(&plan, query.ast.span())
+}
+
+/// The columns of an analyzed plan, in the types that a declaration would have.
+pub(super) fn plain_fields(
+    plan: &datafusion::logical_expr::LogicalPlan,
+    span: Span,
+) -> Result<Vec<Field>> {
     fn plain(data_type: &DataType) -> DataType {
         match data_type {
             DataType::Dictionary(_, values) => plain(values),
@@ -122,10 +133,6 @@ fn fields_of(session: &Session, query: &Query) -> Result<Vec<Field>> {
             other => other.clone(),
         }
     }
-    let state = session.state();
-    let plan = Planner::finite(&session.engine, &state).query(query)?;
-    // Only the analyzer finds the common types of a UNION.
-    let plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
     let mut names: HashSet<_> = RESERVED.map(str::to_lowercase).into();
     let field = |field: &Arc<Field>| {
         let fault = match field.data_type() {
@@ -135,7 +142,7 @@ fn fields_of(session: &Session, query: &Query) -> Result<Vec<Field>> {
             DataType::Null | DataType::Union(..) => "no one type; CAST it",
             data_type => return Ok(Field::new(field.name(), plain(data_type), true)),
         };
-        Err(Error::sql(format!("column `{}` has {fault}", field.name()), query.ast.span()))
+        Err(Error::sql(format!("column `{}` has {fault}", field.name()), span))
     };
     plan.schema().fields().iter().map(field).collect()
 }

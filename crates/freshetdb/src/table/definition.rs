@@ -62,7 +62,7 @@ impl Definition {
         Ok(())
     }
 
-    pub(super) fn layout(self, engine: &Engine, table: &Table) -> Layout {
+    pub(crate) fn layout(self, engine: &Engine, table: &Table) -> Layout {
         let spec = table.spec();
         let change_type = spec.sequence_column.map(|sequence| sequence - 1);
         let field = |(column, field): (usize, &Arc<Field>)| {

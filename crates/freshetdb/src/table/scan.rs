@@ -11,6 +11,7 @@ use datafusion::datasource::{TableType, source_as_provider};
 use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableScan};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::execution_plan::Boundedness;
+use freshetdb_dataflow::logical::FollowedTable;
 use freshetdb_store::{Slice, Table, TableId};
 use futures::future::{Either, ready};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -47,8 +48,10 @@ impl StoredTable {
 }
 
 /// The stored table that `scan` reads, if it reads one.
-pub(crate) fn table_of(scan: &TableScan) -> Option<TableId> {
-    Some(source_as_provider(&scan.source).ok()?.downcast_ref::<StoredTable>()?.layout.id)
+pub(crate) fn table_of(scan: &TableScan) -> Option<FollowedTable> {
+    let provider = source_as_provider(&scan.source).ok()?;
+    let StoredTable { layout, schema, .. } = provider.downcast_ref()?;
+    Some(FollowedTable { table: layout.id, schema: Arc::clone(schema), key: layout.key.clone() })
 }
 
 /// How many times `plan` reads `table`.
@@ -56,7 +59,7 @@ pub(crate) fn scans_of(plan: &LogicalPlan, table: TableId) -> Result<usize> {
     let mut scans = 0;
     plan.apply_with_subqueries(|node| {
         scans += usize::from(
-            matches!(node, LogicalPlan::TableScan(scan) if table_of(scan) == Some(table)),
+            matches!(node, LogicalPlan::TableScan(scan) if table_of(scan).is_some_and(|read| read.table == table)),
         );
         Ok(TreeNodeRecursion::Continue)
     })?;

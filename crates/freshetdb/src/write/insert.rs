@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::DataFrame;
-use freshetdb_dataflow::logical::stream_tables;
+use freshetdb_dataflow::logical::is_stream;
 use freshetdb_sql::Insert;
 use futures::TryStreamExt;
 
@@ -19,7 +19,7 @@ pub(crate) async fn insert(session: &Session, mut insert: Insert) -> Result<u64>
     let engine = &session.engine;
     if insert.target.text.eq_ignore_ascii_case(sys::BLACKHOLE) {
         let state = session.state();
-        let (plan, _) = Planner::finite(engine, &state).output(&insert)?;
+        let (plan, ..) = Planner::finite(engine, &state).output(&insert)?;
         let batches = execute(state, plan, insert.target.span).await?;
         return Ok(batches
             .try_fold(0, |rows, batch| async move { Ok(rows + batch.num_rows() as u64) })
@@ -83,7 +83,7 @@ pub(crate) async fn execute(
     plan: LogicalPlan,
     span: Span,
 ) -> Result<SendableRecordBatchStream> {
-    if !stream_tables(&plan)?.is_empty() {
+    if is_stream(&plan)? {
         let message = "a write that reads WITH (STREAMING = TRUE) would never commit; use CREATE STREAMING QUERY";
         return Err(Error::sql(message, span));
     }

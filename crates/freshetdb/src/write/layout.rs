@@ -321,17 +321,28 @@ impl Layout {
         let encode = move |batch: RecordBatch| {
             let engine = upgrade(&engine)?;
             let layout = Destination::with_id(&engine, id)?.layout(&engine)?;
-            let completed = layout
-                .complete(Given { upserts, ..Given::new(&batch, &given) }, engine.clock.now());
-            Ok(completed.map_err(|error| {
-                error
-                    .row_errors()
-                    .first()
-                    .map(|row| Error::Runtime(row.cause.clone()))
-                    .unwrap_or(error)
-            })?)
+            layout.encode(Given { upserts, ..Given::new(&batch, &given) }, engine.clock.now())
         };
         Target::Table { id, name: self.name.clone(), encoder: RowEncoder(Arc::new(encode)) }
+    }
+
+    /// The target of a table whose columns never change, and have no defaults.
+    pub(crate) fn fixed_target(self: &Arc<Self>, given: Vec<usize>) -> Target {
+        let layout = Arc::clone(self);
+        let encode = move |batch: RecordBatch| layout.encode(Given::new(&batch, &given), 0);
+        Target::Table {
+            id: self.id,
+            name: self.name.clone(),
+            encoder: RowEncoder(Arc::new(encode)),
+        }
+    }
+
+    /// [`complete`](Self::complete) for a streaming query, which finds the bad rows by itself.
+    fn encode(&self, given: Given, now: i64) -> datafusion::error::Result<RecordBatch> {
+        let first_cause = |error: Error| {
+            error.row_errors().first().map(|row| Error::Runtime(row.cause.clone())).unwrap_or(error)
+        };
+        Ok(self.complete(given, now).map_err(first_cause)?)
     }
 }
 

@@ -29,7 +29,7 @@ impl Destination {
     pub(crate) fn named(engine: &Arc<Engine>, name: &Name) -> Result<Self> {
         match catalog::lookup(engine, &name.text)? {
             Some(Object::Topic(topic)) => Ok(Self::Topic(topic)),
-            Some(Object::Table(table)) => Ok(Self::Table(table)),
+            Some(Object::Table(table)) if !crate::table::is_view(&table) => Ok(Self::Table(table)),
             Some(other) => Err(Error::sql(
                 format!("`{name}` is a {}, and cannot be written", other.description()),
                 name.span,

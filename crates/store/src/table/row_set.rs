@@ -83,6 +83,12 @@ impl RowSet {
         }))
     }
 
+    /// The rows that lie in `rows`.
+    pub fn within(&self, rows: Range<u64>) -> Self {
+        let span = self.span();
+        Self::from(rows.start.max(span.start)..rows.end.min(span.end)).among(self)
+    }
+
     /// From the first row to just after the last.
     pub fn span(&self) -> Range<u64> {
         let row = |high: &u64, low: Option<u32>| Some(high << CHUNK_BITS | u64::from(low?));

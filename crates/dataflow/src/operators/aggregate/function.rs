@@ -44,6 +44,11 @@ impl Function {
         ignores_order(self.expr.fun())
     }
 
+    /// An accumulator for one group.
+    pub(crate) fn single(&self) -> Result<Box<dyn datafusion::logical_expr::Accumulator>> {
+        self.expr.create_accumulator()
+    }
+
     pub(crate) fn accumulator(&self) -> Result<Box<dyn GroupsAccumulator>> {
         let accumulator = if self.expr.groups_accumulator_supported() {
             self.expr.create_groups_accumulator()?

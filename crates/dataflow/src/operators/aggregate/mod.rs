@@ -206,7 +206,7 @@ impl Keys {
         Ok(())
     }
 
-    fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.0.as_ref().map_or(1, |values| values.len())
     }
 
@@ -214,7 +214,7 @@ impl Keys {
         self.0.as_ref().map_or(0, |values| values.size())
     }
 
-    fn finish(self) -> Result<Vec<ArrayRef>> {
+    pub(crate) fn finish(self) -> Result<Vec<ArrayRef>> {
         self.0.map_or(Ok(Vec::new()), |mut values| values.emit(EmitTo::All))
     }
 }

@@ -21,12 +21,16 @@ pub(crate) struct Run {
 }
 
 impl Run {
-    pub(crate) fn new(rows: RecordBatch) -> Arc<Self> {
+    pub(crate) fn new_id() -> u64 {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        NEXT_ID.fetch_add(1, Ordering::Relaxed)
+    }
+
+    pub(crate) fn new(rows: RecordBatch) -> Arc<Self> {
         let extent =
             rows.num_rows() + rows.columns().iter().map(|column| extent(column)).sum::<usize>();
         let bytes = datafusion::common::utils::memory::get_record_batch_memory_size(&rows);
-        Arc::new(Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), rows, bytes, extent })
+        Arc::new(Self { id: Self::new_id(), rows, bytes, extent })
     }
 }
 

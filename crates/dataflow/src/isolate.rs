@@ -5,7 +5,7 @@ use datafusion::error::Result;
 use crate::error::{cause, guarded};
 
 /// What became of the rows `0..len`.
-pub(super) struct Isolated<T> {
+pub(crate) struct Isolated<T> {
     /// The results of the ranges that worked, in order.
     pub good: Vec<T>,
     /// Each row that fails on its own, with the cause.
@@ -14,7 +14,7 @@ pub(super) struct Isolated<T> {
 
 /// Calls `run(start, len)` on ever smaller ranges until each works or is one row. With
 /// `first_only`, it gives up at the first bad row.
-pub(super) fn isolate<T>(
+pub(crate) fn isolate<T>(
     len: usize,
     first_only: bool,
     run: impl Fn(usize, usize) -> Result<T>,
