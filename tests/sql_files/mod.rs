@@ -49,7 +49,9 @@ impl Connection {
             return Ok(Some(rows));
         }
         if let Some(select) = sql.strip_prefix("MATERIALIZE") {
-            let mut rows = self.db.try_rows(select).await?;
+            let at_rest =
+                select.trim_end_matches(" EMIT FINAL").replace(" WITH (STREAMING = TRUE)", "");
+            let mut rows = self.db.try_rows(&at_rest).await?;
             rows.sort();
             if !self.restarts {
                 stream_case::check_view(&rows, &self.history, select).await?;
@@ -137,6 +139,14 @@ sql_files!(
     as_of,
     bad_rows,
     chains,
+    changelogs,
+    changing_aggregates,
+    expiry,
+    materialized_views,
+    over,
+    sessions,
+    stream_joins,
+    top,
     clock,
     columns,
     dml,

@@ -87,10 +87,11 @@ pub(crate) async fn create(session: &Session, name: &Name, view: NewView) -> Sta
             record.put(engine, &mut commit)?;
             Ok(engine.store.commit(commit).await?)
         };
-        committed
-            .await
-            .map(|_| moved)
-            .inspect_err(|_: &Error| drop(launch(engine, &old, None, None)))
+        let committed: Result<_> = committed.await;
+        if committed.is_err() {
+            launch(engine, &old, None, None);
+        }
+        committed.map(|_| moved)
     };
     let swapped: Result<Moved> = swapped.await;
     set_holds(engine, &followed, holder, None).await?;
