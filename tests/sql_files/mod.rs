@@ -149,6 +149,7 @@ sql_files!(
     top,
     clock,
     columns,
+    cumulate,
     dml,
     expressions,
     identifiers,
@@ -172,5 +173,6 @@ sql_files!(
     watermarks,
     weaknesses,
     windows,
-    write_streams
+    write_streams,
+    zones
 );

@@ -36,7 +36,7 @@ pub struct Dataflow {
     pub(crate) operators: Vec<Operator>,
     /// One for each operator.
     pub(crate) meters: Vec<Meter>,
-    /// For [`TimeBase::Starts`]: the watermark of the windows' time, and the windows.
+    /// For [`TimeBase::Names`] and [`TimeBase::Starts`]: a watermark, and the windows it closes.
     pub(crate) window_starts: Vec<(Watermark, Windows)>,
     pub(crate) followed: Vec<FollowedInput>,
     /// A hash of every path that carries retractions, or 0 if there is none.
@@ -198,8 +198,10 @@ pub(crate) struct Watermark {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum TimeBase {
     Clock(usize),
-    /// A keyed operator's own watermark, or the start of a window aggregate's first open window.
+    /// A keyed operator's own watermark, or the name of a window aggregate's first open window.
     Operator(usize),
+    /// The name of the first open window of those at this index.
+    Names(usize),
     /// The start of the first open window of those at this index.
     Starts(usize),
 }

@@ -26,15 +26,47 @@ enum Fault {
     TooLong,
     #[error("it must be a whole number of nanoseconds")]
     TooFine,
+    #[error("a sign must apply to the whole of it, as in -INTERVAL '1 hour 30 minutes'")]
+    PartSigned,
 }
 
 /// Reads `INTERVAL '2' HOUR`, `INTERVAL '1 hour 30 minutes'`, `'PT0.5S'`, `"P2W"` or
 /// `Interval('P3D')`. The result may be zero, and fits in an `i64` of nanoseconds.
 pub fn duration(expr: &Expr) -> Result<Duration> {
-    nanoseconds(expr)
-        .and_then(|total| i64::try_from(total).map_err(|_| Fault::TooLong))
-        .map(|total| Duration::from_nanos(total.unsigned_abs()))
+    let length = match nanoseconds(expr) {
+        Ok((true, _)) | Err(Fault::PartSigned) => Err(Fault::Negative),
+        other => other,
+    };
+    checked(expr, length).map(|nanos| Duration::from_nanos(nanos.unsigned_abs()))
+}
+
+/// Reads a [`duration`] that may be negative, as in `INTERVAL '-8' HOUR`, `-INTERVAL '8' HOUR` or
+/// `'-PT8H'`. The result is in nanoseconds.
+pub fn signed_duration(expr: &Expr) -> Result<i64> {
+    checked(expr, nanoseconds(expr))
+}
+
+fn checked(expr: &Expr, length: Result<(bool, u128), Fault>) -> Result<i64> {
+    let signed = |(is_negative, total): (bool, u128)| {
+        let total = i64::try_from(total).map_err(|_| Fault::TooLong)?;
+        Ok(if is_negative { -total } else { total })
+    };
+    length
+        .and_then(signed)
         .map_err(|fault| Error::new(format!("{expr} is not a valid duration: {fault}"), span(expr)))
+}
+
+/// The text of `expr`, if it looks like a time zone, such as `'Europe/Berlin'` or `'+05:30'`, and
+/// not like a duration.
+pub fn zone_name(expr: &Expr) -> Option<String> {
+    let text = literal(unparenthesised(expr))?;
+    let is_zone = match text.to_lowercase().as_bytes() {
+        [b'p', b't' | b'0'..=b'9' | b'.', ..] => false,
+        [b'+' | b'-', rest @ ..] => rest.iter().all(|&byte| byte.is_ascii_digit() || byte == b':'),
+        [first, ..] => first.is_ascii_alphabetic(),
+        [] => false,
+    };
+    is_zone.then_some(text)
 }
 
 /// The length of ISO 8601 text such as `PT0.5S` or `-P2D`.
@@ -72,8 +104,10 @@ pub(crate) fn span(mut expr: &Expr) -> Span {
     }
 }
 
-fn nanoseconds(expr: &Expr) -> Result<u128, Fault> {
-    match unparenthesised(expr) {
+/// Whether a length is negative, and its magnitude.
+fn nanoseconds(expr: &Expr) -> Result<(bool, u128), Fault> {
+    let (is_negated, expr) = without_minus(expr);
+    let (is_negative, total) = match expr {
         Expr::Interval(interval) => {
             if interval.last_field.is_some()
                 || interval.leading_precision.is_some()
@@ -81,24 +115,44 @@ fn nanoseconds(expr: &Expr) -> Result<u128, Fault> {
             {
                 return Err(Fault::Malformed);
             }
-            let text = unsigned_text(&interval.value)?;
-            match &interval.leading_field {
+            let (is_negative, text) = unsigned_text(&interval.value)?;
+            let total = match &interval.leading_field {
                 Some(field) => scale(&text, unit(&field.to_string().to_lowercase())?),
                 None if text.starts_with('p') => iso(&text),
+                // In SQL, the sign of `-1 hour 30 minutes` belongs to the hour alone.
+                None if is_negative
+                    && split_amount(&text).1.contains(|c: char| c.is_ascii_digit()) =>
+                {
+                    Err(Fault::PartSigned)
+                }
                 None => amounts_with_units(&text),
-            }
+            };
+            (is_negative, total?)
         }
-        other => iso(&unsigned_text(other)?),
+        other => {
+            let (is_negative, text) = unsigned_text(other)?;
+            (is_negative, iso(&text)?)
+        }
+    };
+    Ok((is_negated != is_negative, total))
+}
+
+fn without_minus(expr: &Expr) -> (bool, &Expr) {
+    match unparenthesised(expr) {
+        Expr::UnaryOp { op: UnaryOperator::Minus, expr } => (true, unparenthesised(expr)),
+        other => (false, other),
     }
 }
 
-fn unsigned_text(expr: &Expr) -> Result<String, Fault> {
-    let expr = unparenthesised(expr);
-    if matches!(expr, Expr::UnaryOp { op: UnaryOperator::Minus, .. }) {
-        return Err(Fault::Negative);
-    }
+/// Whether a literal is negative, and the rest of it in lower case.
+fn unsigned_text(expr: &Expr) -> Result<(bool, String), Fault> {
+    let (is_negated, expr) = without_minus(expr);
     let text = literal(expr).ok_or(Fault::Malformed)?.trim().to_lowercase();
-    if text.starts_with('-') || text.contains(" -") { Err(Fault::Negative) } else { Ok(text) }
+    match text.strip_prefix('-') {
+        _ if text.contains(" -") => Err(Fault::PartSigned),
+        Some(rest) => Ok((!is_negated, rest.to_owned())),
+        None => Ok((is_negated, text)),
+    }
 }
 
 fn split_amount(text: &str) -> (&str, &str) {

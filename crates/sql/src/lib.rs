@@ -32,7 +32,7 @@ pub use sqlparser;
 pub use body::{Body, BodyStatement, Definition, Insert};
 pub use change::{Change, Clause, Effect, Match};
 pub use column::Column;
-pub use duration::{duration, iso_nanoseconds};
+pub use duration::{duration, iso_nanoseconds, signed_duration, zone_name};
 pub use error::{Error, Result};
 pub use language::{Dialect, Language};
 pub use lexeme::{Lexeme, LexemeKind, lexemes};

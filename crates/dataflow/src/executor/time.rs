@@ -59,9 +59,13 @@ impl Executor {
         let base = match column.base {
             TimeBase::Clock(clock) => self.progress.clocks[clock].watermark(),
             TimeBase::Operator(operator) => self.states[operator].watermark(),
+            TimeBase::Names(index) => {
+                let (time, windows) = self.flow.window_starts[index];
+                windows.first_open(self.watermark(time))
+            }
             TimeBase::Starts(index) => {
                 let (time, windows) = self.flow.window_starts[index];
-                windows.first_start(self.watermark(time))
+                windows.start(windows.first_open(self.watermark(time)))
             }
         };
         shift_watermark(base, column.shift)
@@ -115,7 +119,7 @@ impl Executor {
         let first_end = operators
             .filter_map(|pair| match pair {
                 (Operator::Window(aggregation), State::Window(state)) => {
-                    Some(state.first_open(aggregation)? + aggregation.windows.size)
+                    Some(aggregation.windows.end(state.first_open(aggregation)?))
                 }
                 (Operator::Keyed(keyed), State::Keyed(state))
                     if keyed.traits.timing == Timing::EventTime =>

@@ -18,18 +18,18 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::AnalyzerRule;
 
 use super::session_node::{SESSION_END, SESSION_START};
-use super::window_node::{START, plus_nanos, window_type};
+use super::window_node::{name_column, plus_nanos, window_type};
+use super::window_start::window_start;
 use super::{SessionNode, WindowNode, rewrite_expressions};
 use crate::Windows;
 
-/// `GROUP_WINDOW(time, slide, size, offset [, delay])` is the start of a row's window. Lengths
-/// are integer literals, in nanoseconds.
+/// `GROUP_WINDOW(time, literals...)` names a row's window; see [`window_literals`].
 pub const GROUP_WINDOW: &str = "__group_window";
 
 /// `GROUP_SESSION(time, gap)` is the end of a row's session among the rows with its other keys.
 pub const GROUP_SESSION: &str = "__group_session";
 
-/// `GROUP_START(time)` is the start of the window whose end is another key.
+/// `GROUP_START(time)` is the start of the window that another key names.
 pub const GROUP_START: &str = "__group_start";
 
 /// `WINDOW_BOUND(bound, nanoseconds)` is a window's bound plus an integer literal.
@@ -41,6 +41,19 @@ const KEYS: [&str; 3] = [GROUP_WINDOW, GROUP_SESSION, GROUP_START];
 /// The marker functions.
 pub fn window_markers() -> impl Iterator<Item = ScalarUDF> {
     KEYS.into_iter().chain([WINDOW_BOUND]).map(Marker::udf)
+}
+
+/// The word among the literals that marks cumulating windows. Any other word is a zone.
+const CUMULATE: &str = "cumulate";
+
+/// The arguments of [`GROUP_WINDOW`] after the time: slide, size, offset and any delay in
+/// nanoseconds, then words.
+pub fn window_literals(windows: Windows, delay: Option<Duration>) -> (Vec<i64>, Vec<String>) {
+    let delay = delay.map(|delay| delay.as_nanos() as i64);
+    let lengths = [windows.slide, windows.size, windows.offset].into_iter().chain(delay);
+    let words =
+        windows.cumulates.then(|| CUMULATE.to_owned()).into_iter().chain(windows.zone_name());
+    (lengths.collect(), words.collect())
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -73,17 +86,20 @@ impl ScalarUDFImpl for Marker {
     }
 }
 
-/// The time argument and the lengths of a call of the marker `name`.
-fn marker_call<'a>(expr: &'a Expr, name: &str) -> Option<(&'a Expr, Vec<i64>)> {
+/// The time argument, the lengths and the words of a call of the marker `name`.
+fn marker_call<'a>(expr: &'a Expr, name: &str) -> Option<(&'a Expr, Vec<i64>, Vec<&'a str>)> {
     let Expr::ScalarFunction(call) = expr else {
         return None;
     };
-    let (time, lengths) = call.args.split_first().filter(|_| call.name() == name)?;
-    let length = |expr: &Expr| match expr {
-        Expr::Literal(ScalarValue::Int64(nanos), _) => *nanos,
-        _ => None,
-    };
-    Some((time, lengths.iter().map(length).collect::<Option<_>>()?))
+    let (time, literals) = call.args.split_first().filter(|_| call.name() == name)?;
+    let (mut lengths, mut words) = (Vec::new(), Vec::new());
+    for literal in literals {
+        match literal.as_literal()? {
+            ScalarValue::Int64(nanos) => lengths.push((*nanos)?),
+            word => words.push(word.try_as_str()??),
+        }
+    }
+    Some((time, lengths, words))
 }
 
 fn is_key(expr: &Expr) -> bool {
@@ -108,8 +124,8 @@ impl AnalyzerRule for PlanGroupWindows {
             return Ok(plan.data);
         }
         rewrite_expressions(plan.data, |expr, _| match marker_call(&expr, WINDOW_BOUND) {
-            Some((start, by)) if by.len() == 1 => {
-                Ok(Transformed::yes(plus_nanos(start.clone(), by[0])))
+            Some((bound, by, _)) if by.len() == 1 => {
+                Ok(Transformed::yes(plus_nanos(bound.clone(), by[0])))
             }
             _ if is_key(&expr) => {
                 plan_err!(
@@ -126,7 +142,7 @@ fn assign(aggregate: &Aggregate) -> Result<Option<(LogicalPlan, Expr, Expr)>> {
     let find = |name| aggregate.group_expr.iter().find_map(|key| marker_call(key, name));
     let input = || aggregate.input.as_ref().clone();
     let duration = |nanos: i64| Duration::from_nanos(nanos as u64);
-    if let Some((time, lengths)) = find(GROUP_SESSION)
+    if let Some((time, lengths, _)) = find(GROUP_SESSION)
         && let [gap] = lengths[..]
     {
         let mut keys = Vec::new();
@@ -138,13 +154,19 @@ fn assign(aggregate: &Aggregate) -> Result<Option<(LogicalPlan, Expr, Expr)>> {
         let sessions = SessionNode::plan(input(), time.clone(), duration(gap), keys)?;
         return Ok(Some((sessions, ident(SESSION_END), ident(SESSION_START))));
     }
-    let Some((time, lengths)) = find(GROUP_WINDOW) else { return Ok(None) };
+    let Some((time, lengths, words)) = find(GROUP_WINDOW) else { return Ok(None) };
     let [slide, size, offset, ref delay @ ..] = lengths[..] else {
         return plan_err!("a window needs a slide, a size and an offset");
     };
-    let windows = Windows::try_new(duration(slide), duration(size), duration(offset))?;
+    let (windows, zone) = match &words[..] {
+        [CUMULATE, zone @ ..] => (Windows::cumulating(duration(slide), duration(size))?, zone),
+        zone => (Windows::hopping(duration(slide), duration(size))?, zone),
+    };
+    let windows =
+        zone.first().map_or(Ok(windows), |zone| windows.in_zone(zone))?.with_offset(offset)?;
     let windowed = WindowNode::plan(input(), time.clone(), windows, delay.first().copied())?;
-    Ok(Some((windowed, ident(START), ident(START))))
+    let name = ident(name_column(windows));
+    Ok(Some((windowed, name.clone(), window_start(windows, name))))
 }
 
 fn plan_window(aggregate: Aggregate) -> Result<Transformed<LogicalPlan>> {

@@ -17,6 +17,7 @@ mod stream_table;
 mod subqueries;
 mod window_exec;
 mod window_node;
+mod window_start;
 
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -31,7 +32,8 @@ pub use as_of_node::as_of_join;
 pub use decimals::{CompareDecimals, exact_arithmetic};
 pub use finite_only::FiniteAggregatesOnly;
 pub use group_window::{
-    GROUP_SESSION, GROUP_START, GROUP_WINDOW, PlanGroupWindows, WINDOW_BOUND, window_markers,
+    GROUP_SESSION, GROUP_START, GROUP_WINDOW, PlanGroupWindows, WINDOW_BOUND, window_literals,
+    window_markers,
 };
 pub(crate) use guards::guard_condition;
 pub use guards::{KeepGuards, guard_filters};
@@ -49,6 +51,7 @@ pub use subqueries::{RewriteSubqueries, check_subqueries};
 pub use window_exec::WindowPlanner;
 pub(crate) use window_node::WindowNode;
 pub use window_node::{WINDOW_COLUMNS, window_table};
+pub(crate) use window_start::as_window_start;
 
 /// Rewrites every expression of a plan, bottom up, keeping the names of its columns.
 fn rewrite_expressions(

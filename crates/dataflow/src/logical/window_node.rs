@@ -13,16 +13,19 @@ use datafusion::logical_expr::{
     ident, lit,
 };
 
+use super::window_start::window_start;
 use crate::Windows;
 use crate::windows::MILLISECOND;
 
 /// The columns that a window table function adds.
 pub const WINDOW_COLUMNS: [&str; 3] = ["window_start", "window_end", "window_time"];
 
-/// The one column that [`WindowNode`] adds. The other bounds are this plus a constant.
-pub(super) const START: &str = "__window_start";
+/// The one column that [`WindowNode`] adds, which the bounds follow from.
+pub(super) fn name_column(windows: Windows) -> &'static str {
+    if windows.is_regular() { "__window_start" } else { "__window_time" }
+}
 
-/// Repeats each row once for every window that holds it, with that window's start.
+/// Repeats each row once for every window that holds it, with that window's name.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct WindowNode {
     pub input: LogicalPlan,
@@ -43,7 +46,7 @@ impl WindowNode {
     ) -> Result<LogicalPlan> {
         let data_type = window_type(&time.get_type(input.schema())?)?;
         let time = time.cast_to(&data_type, input.schema())?;
-        let schema = with_times(input.schema(), &[START], &data_type)?;
+        let schema = with_times(input.schema(), &[name_column(windows)], &data_type)?;
         let node = Arc::new(Self { input, time, windows, delay, schema });
         Ok(LogicalPlan::Extension(Extension { node }))
     }
@@ -77,14 +80,14 @@ pub(super) fn plus_nanos(time: Expr, nanos: i64) -> Expr {
     time + lit(ScalarValue::DurationNanosecond(Some(nanos)))
 }
 
-/// Plans `TUMBLE` or `HOP` over `input`. [`WINDOW_COLUMNS`] replace input columns of those names.
+/// Plans `TUMBLE`, `HOP` or `CUMULATE` over `input`. [`WINDOW_COLUMNS`] replace input columns of those names.
 pub fn window_table(input: LogicalPlan, time: Expr, windows: Windows) -> Result<LogicalPlan> {
     let columns = input.schema().columns();
-    let start = || ident(START);
+    let name = || ident(name_column(windows));
     let bounds = [
-        start(),
-        plus_nanos(start(), windows.size),
-        plus_nanos(start(), windows.size - MILLISECOND),
+        window_start(windows, name()),
+        plus_nanos(name(), windows.reach()),
+        if windows.is_regular() { plus_nanos(name(), windows.size - MILLISECOND) } else { name() },
     ];
     with_bounds(WindowNode::plan(input, time, windows, None)?, columns, bounds)
 }
@@ -146,7 +149,7 @@ impl UserDefinedLogicalNodeCore for WindowNode {
     }
 
     fn prevent_predicate_push_down_columns(&self) -> HashSet<String> {
-        HashSet::from([START.to_owned()])
+        HashSet::from([name_column(self.windows).to_owned()])
     }
 
     fn fmt_for_explain(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -158,12 +161,12 @@ impl UserDefinedLogicalNodeCore for WindowNode {
         mut exprs: Vec<Expr>,
         mut inputs: Vec<LogicalPlan>,
     ) -> Result<Self> {
-        let (Some(time), Some(input), Some(start)) =
+        let (Some(time), Some(input), Some(name)) =
             (exprs.pop(), inputs.pop(), self.schema.fields().last())
         else {
             return internal_err!("AssignWindows takes one expression and one input");
         };
-        let schema = with_times(input.schema(), &[START], start.data_type())?;
+        let schema = with_times(input.schema(), &[name_column(self.windows)], name.data_type())?;
         Ok(Self { input, time, windows: self.windows, delay: self.delay, schema })
     }
 

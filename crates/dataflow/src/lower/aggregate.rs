@@ -11,15 +11,15 @@ use super::keyed::Rows;
 use super::time::Root;
 use super::{LogicalOperator, Lowering, intern};
 use crate::Windows;
-
-use crate::operators::aggregate::ignores_order;
+use crate::logical::as_window_start;
+use crate::operators::aggregate::{Bound, ignores_order};
 use crate::plan::{TimeBase, Watermark};
 
 #[derive(Debug, PartialEq)]
 pub(super) struct LogicalAggregation {
     pub windows: Windows,
-    /// For each key that is a bound of the window, its distance from the start.
-    pub bounds: Vec<Option<i64>>,
+    /// For each key, the bound of the window that it is, if any.
+    pub bounds: Vec<Option<Bound>>,
     pub schema: SchemaRef,
     pub feeds: Vec<Feed>,
 }
@@ -40,7 +40,7 @@ pub(super) struct Feed {
 struct Candidate {
     feed: Feed,
     windows: Windows,
-    bounds: Vec<Option<i64>>,
+    bounds: Vec<Option<Bound>>,
     /// The stage that assigns the windows, unless they come from an operator.
     stage: Option<usize>,
     can_use_panes: bool,
@@ -70,7 +70,7 @@ impl Lowering<'_> {
         Ok(vec![windowed.map_or_else(|| self.grouping(aggregate, rows), Ok)?])
     }
 
-    /// `None` unless every branch has the same tumbling or hopping windows among its keys.
+    /// `None` unless every branch has the same windows among its keys.
     fn window_aggregate(&mut self, aggregate: &Aggregate, rows: &Rows) -> Result<Option<Branch>> {
         let candidates =
             rows.branches.iter().map(|branch| self.candidate(branch.clone(), aggregate));
@@ -86,14 +86,14 @@ impl Lowering<'_> {
         // ones, a little later.
         let panes = candidates.iter().all(|candidate| candidate.can_use_panes)
             && !follows_order(aggregate)?;
-        let windows = if panes { assigned } else { assigned.starts() };
+        let windows = if panes { assigned } else { assigned.names() };
         let feeds = candidates.into_iter().map(|Candidate { mut feed, stage, .. }| {
             if let Some(Stage::Window { panes: by_pane, .. }) =
                 stage.map(|stage| &mut feed.branch.stages[stage])
             {
                 *by_pane = panes;
                 feed.watermark.shift =
-                    feed.watermark.shift.saturating_sub(assigned.size - windows.size);
+                    feed.watermark.shift.saturating_sub(assigned.reach() - windows.reach());
             }
             feed
         });
@@ -133,14 +133,25 @@ impl Lowering<'_> {
                 }
                 _ => None,
             };
-            let traced =
-                traced.filter(|(root, _)| matches!(root, Root::Window(_) | Root::Operator(_)));
-            bounds.push(traced.and_then(|(found, shift)| {
-                (*root.get_or_insert_with(|| found.clone()) == found).then_some(shift)
+            let bound = traced.and_then(|(found, shift)| match found {
+                Root::Start { name, shift: 0, windows } if shift == 0 => {
+                    Some((*name, Bound::Start(windows)))
+                }
+                Root::Start { .. } => None,
+                name => Some((name, Bound::Shift(shift))),
+            });
+            let bound =
+                bound.filter(|(name, _)| matches!(name, Root::Window(_) | Root::Operator(_)));
+            bounds.push(bound.and_then(|(name, bound)| {
+                (*root.get_or_insert_with(|| name.clone()) == name).then_some(bound)
             }));
         }
-        let pane =
-            keys.iter().zip(&bounds).filter_map(|(key, bound)| Some((key.clone(), (*bound)?)));
+        let pane = keys.iter().zip(&bounds).filter_map(|(key, bound)| {
+            match bound.filter(|bound| bound.tells_windows_apart())? {
+                Bound::Shift(shift) => Some((key.clone(), shift)),
+                Bound::Start(_) => Some((as_window_start(key)?.1.clone(), 0)),
+            }
+        });
         let pane = pane.min_by_key(|(_, shift)| shift.unsigned_abs());
         let mut is_bound = bounds.iter().map(Option::is_some);
         keys.retain(|_| is_bound.next() == Some(false));
@@ -150,19 +161,12 @@ impl Lowering<'_> {
                 if let LogicalOperator::Window(earlier) = &self.operators[index] =>
             {
                 let watermark = Watermark { base: TimeBase::Operator(index), shift: 0 };
-                (pane, earlier.windows.starts(), watermark, None)
+                (pane, earlier.windows.names(), watermark, None)
             }
             (Some(pane), Some(Root::Window(stage)))
-                if let Stage::Window { time, windows, delay, .. } =
-                    branch.stages[stage].clone() =>
+                if let Stage::Window { time, windows, .. } = branch.stages[stage].clone() =>
             {
-                let watermark = self.window_watermark(&branch, stage, &time, delay)?;
-                if let (TimeBase::Clock(index), Stage::Window { clock, .. }) =
-                    (watermark.base, &mut branch.stages[stage])
-                {
-                    *clock = Some(index);
-                }
-                (pane, windows, watermark, Some(stage))
+                (pane, windows, self.window_watermark(&mut branch, stage, &time)?, Some(stage))
             }
             _ => return Ok(None),
         };

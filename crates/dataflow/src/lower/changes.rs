@@ -10,6 +10,7 @@ use super::time::peel;
 use super::{LogicalOperator, Lowering};
 use crate::logical::{is_clock, is_reproducible};
 use crate::operators::JoinKind;
+use crate::operators::aggregate::Bound;
 
 /// Keys multiply through joins and repeated columns, and only this many are followed.
 const MOST_KEYS: usize = 64;
@@ -62,7 +63,9 @@ impl Lowering<'_> {
                         (0..window.bounds.len())
                             .filter(move |&at| window.bounds[at].is_some() == is_bound)
                     };
-                    columns(true).map(|bound| columns(false).chain([bound]).collect()).collect()
+                    let names = columns(true)
+                        .filter(|&at| window.bounds[at].is_some_and(Bound::tells_windows_apart));
+                    names.map(|bound| columns(false).chain([bound]).collect()).collect()
                 }
             },
             Origin::Source { .. } | Origin::Table => Vec::new(),

@@ -94,13 +94,18 @@ impl Lowering<'_> {
         keyed.traits.begins = key.is_empty();
         keyed.traits.is_unbounded &= !key.is_empty() || keeps_values;
         keyed.times = self.closing_times(&rows, key, closing.as_ref())?;
-        // Any one bound of a window stands for them all.
+        // Any one bound of a window stands for those that follow from it.
         let mut classes: Vec<Vec<Vec<usize>>> = Vec::new();
-        for (index, expr) in key.iter().enumerate() {
-            let distances =
-                classes.iter().map(|class| self.distance(&rows, expr, &key[class[0][0]]));
-            match distances.collect::<Result<Vec<_>>>()?.iter().position(Option::is_some) {
-                Some(class) => classes[class].push(vec![index]),
+        let mut by_strength: Vec<_> = key.iter().enumerate().collect();
+        by_strength.sort_by_cached_key(|(_, expr)| self.is_irregular_start(&rows, expr));
+        for (index, expr) in by_strength {
+            let follows =
+                classes.iter().map(|class| self.determines(&rows, &key[class[0][0]], expr));
+            match follows.collect::<Result<Vec<_>>>()?.iter().position(|&follows| follows) {
+                Some(class) if self.determines(&rows, expr, &key[classes[class][0][0]])? => {
+                    classes[class].push(vec![index])
+                }
+                Some(_) => {}
                 None => classes.push(vec![vec![index]]),
             }
         }

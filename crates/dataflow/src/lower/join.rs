@@ -133,10 +133,10 @@ impl Lowering<'_> {
         filter: Option<&Expr>,
     ) -> Result<Option<Bounds>> {
         let pair = sides[0].schema.join(&sides[1].schema)?;
-        let equal = on
-            .iter()
-            .cloned()
-            .map(|times| Interval { times: times.into(), span: (Some(0), Some(0)) });
+        let mut on = on.to_vec();
+        on.sort_by_cached_key(|(time, _)| self.is_irregular_start(&sides[0], time));
+        let equal =
+            on.into_iter().map(|times| Interval { times: times.into(), span: (Some(0), Some(0)) });
         let near = filter.map(|filter| intervals(filter, sides, &pair)).unwrap_or_default();
         for Interval { times, span } in equal.chain(near) {
             if let Some(span) = span.0.zip(span.1)

@@ -224,6 +224,21 @@ impl Lowering<'_> {
         Ok(first.filter(|_| distances.all(|distance| distance == first)))
     }
 
+    /// Whether `time` and `other` are timestamps, and rows that are alike in one are in the other.
+    pub(super) fn determines(&self, rows: &Rows, time: &Expr, other: &Expr) -> Result<bool> {
+        Ok(match (self.roots(rows, time)?.as_deref(), self.roots(rows, other)?.as_deref()) {
+            (Some([(ours, _)]), Some([(theirs, _)])) => ours.determines(theirs),
+            _ => self.distance(rows, time, other)?.is_some(),
+        })
+    }
+
+    /// Whether `expr` is the start of irregular windows. Any other bound is a better time to go by:
+    /// it passes no later, and the others follow from it.
+    pub(super) fn is_irregular_start(&self, rows: &Rows, expr: &Expr) -> bool {
+        let roots = self.roots(rows, expr).ok().flatten().unwrap_or_default();
+        roots.iter().any(|(root, _)| matches!(root, Root::Start { .. }))
+    }
+
     /// The [`Time`] of each of `exprs`, given that of `time`.
     pub(super) fn times(
         &self,
@@ -265,6 +280,8 @@ impl Lowering<'_> {
         rows: &mut Rows,
         keys: &[Expr],
     ) -> Result<(Emission, Option<Expr>)> {
+        let mut keys: Vec<_> = keys.iter().collect();
+        keys.sort_by_cached_key(|key| self.is_irregular_start(rows, key));
         for key in keys {
             let is_derived = |roots: Vec<(Root, _)>| {
                 roots.iter().all(|(root, _)| !matches!(root, Root::Source(_)))

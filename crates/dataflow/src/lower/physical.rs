@@ -181,7 +181,9 @@ impl Lowering<'_> {
         let clock_of = |mut base| loop {
             match base {
                 TimeBase::Clock(index) => break Some(index),
-                TimeBase::Starts(index) => base = self.window_starts[index].0.base,
+                TimeBase::Names(index) | TimeBase::Starts(index) => {
+                    base = self.window_starts[index].0.base
+                }
                 TimeBase::Operator(_) => break None,
             }
         };
@@ -266,9 +268,10 @@ Stage::Lookup(lookup) => {
                     copies *= if panes { 1 } else { windows.overlap() };
                     if copies > MAX_COPIES {
                         return plan_err!(
-                            "HOP would copy each row into {copies} windows, and the limit on a stream is {MAX_COPIES}; \
+                            "{} would copy each row into {copies} windows, and the limit on a stream is {MAX_COPIES}; \
                              there is no limit when the window's bounds are used only in GROUP BY and after it, \
-                             and no aggregate depends on the order of its rows"
+                             and no aggregate depends on the order of its rows",
+if windows.cumulates { "CUMULATE" } else { "HOP" }
                         );
                     }
                     label = Some(format!("Assign{}: time={}, {windows}", if panes { "Panes" } else { "Windows" }, show(time)));

@@ -9,9 +9,10 @@ use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
 
 use super::branch::{Branch, Origin, Stage, column, column_index, show};
 use super::{LogicalOperator, Lowering, intern};
-use crate::logical::StreamTable;
+use crate::logical::{StreamTable, as_window_start};
+use crate::operators::aggregate::Bound;
 use crate::plan::{TimeBase, Watermark};
-use crate::{Fact, TimeOptions, TopicRead};
+use crate::{Fact, TimeOptions, TopicRead, Windows};
 
 const DAY: i64 = 86_400_000_000_000;
 
@@ -31,12 +32,27 @@ pub(super) struct LogicalClock {
 pub(super) enum Root {
     /// An expression over the columns of the branch's source.
     Source(Expr),
-    /// The window start that the branch's stage at this index adds.
+    /// The window name that the branch's stage at this index adds.
     Window(usize),
-    /// The window start of the window aggregate at this index.
+    /// The window name of the window aggregate at this index.
     Operator(usize),
     /// A family of times of the keyed operator at this index.
     Keyed(usize, usize),
+    /// The start of the window, among irregular ones, whose name is another root plus `shift`.
+    Start { name: Box<Root>, shift: i64, windows: Windows },
+}
+
+impl Root {
+    /// The root that this one is a function of.
+    pub(super) fn origin(&self) -> &Self {
+        if let Self::Start { name, .. } = self { name } else { self }
+    }
+
+    /// Whether rows that are alike in this root are alike in `other`.
+    pub(super) fn determines(&self, other: &Self) -> bool {
+        let is_period = matches!(self, Self::Start { windows, .. } if windows.cumulates);
+        self == other || !is_period && self.origin() == other.origin()
+    }
 }
 
 impl Lowering<'_> {
@@ -51,6 +67,12 @@ impl Lowering<'_> {
         loop {
             let schema = &branch.schemas[stage];
             expr = peel(expr, schema, &mut shift);
+            if let Some((windows, name)) = as_window_start(&expr) {
+                let start = |(name, by)| Root::Start { name: Box::new(name), shift: by, windows };
+                return Ok(self
+                    .trace(branch, stage, name.clone())?
+                    .map(|name| (start(name), shift)));
+            }
             let index = column_index(&expr, schema);
             let Some(previous) = stage.checked_sub(1) else {
                 return Ok(match branch.origin {
@@ -58,10 +80,16 @@ impl Lowering<'_> {
                     Origin::Table | Origin::Followed(_) => None,
                     Origin::Operator(operator) => {
                         index.and_then(|index| match &self.operators[operator] {
-                            LogicalOperator::Window(window) => Some((
-                                Root::Operator(operator),
-                                shift.checked_add((*window.bounds.get(index)?)?)?,
-                            )),
+                            LogicalOperator::Window(window) => {
+                                let name = Root::Operator(operator);
+                                Some(match (*window.bounds.get(index)?)? {
+                                    Bound::Shift(by) => (name, shift.checked_add(by)?),
+                                    Bound::Start(windows) => (
+                                        Root::Start { name: Box::new(name), shift: 0, windows },
+                                        shift,
+                                    ),
+                                })
+                            }
                             LogicalOperator::Keyed(keyed) => {
                                 let time = (*keyed.times.get(index)?)?;
                                 Some((
@@ -85,15 +113,64 @@ impl Lowering<'_> {
         }
     }
 
-    /// The watermark that closes the windows of the stage at `stage`.
+    /// The watermark that closes the windows of the stage at `stage`, if there is one. The first
+    /// windows on the way to them are made to take out late rows.
+    fn closing_watermark(
+        &mut self,
+        branch: &mut Branch,
+        stage: usize,
+    ) -> Result<Option<Watermark>> {
+        let Stage::Window { time, delay, .. } = branch.stages[stage].clone() else {
+            return Ok(None);
+        };
+        if let Some(watermark) = self.assigned_watermark(branch, stage, time.clone())? {
+            return Ok(Some(watermark));
+        }
+        let watermark = self.watermark(branch, stage, time, delay)?;
+        if let (Some(TimeBase::Clock(index)), Stage::Window { clock, .. }) =
+            (watermark.map(|watermark| watermark.base), &mut branch.stages[stage])
+        {
+            *clock = Some(index);
+        }
+        Ok(watermark)
+    }
+
+    /// The watermark of `time`, if it is a bound of windows that a stage before `end` assigns.
+    fn assigned_watermark(
+        &mut self,
+        branch: &mut Branch,
+        end: usize,
+        time: Expr,
+    ) -> Result<Option<Watermark>> {
+        if let Some((root, shift)) = self.trace(branch, end, time)?
+            && let &Root::Window(stage) = root.origin()
+            && let Stage::Window { windows, .. } = branch.stages[stage]
+            && let Some(closing) = self.closing_watermark(branch, stage)?
+        {
+            let names = intern(&mut self.window_starts, (closing, windows), PartialEq::eq);
+            return Ok(Some(self.derived_watermark(&root, shift, TimeBase::Names(names))));
+        }
+        Ok(None)
+    }
+
+    /// The watermark of `root` plus `shift`, given that of the root's origin.
+    fn derived_watermark(&mut self, root: &Root, shift: i64, base: TimeBase) -> Watermark {
+        let &Root::Start { shift: by, windows, .. } = root else {
+            return Watermark { base, shift };
+        };
+        let names = (Watermark { base, shift: by }, windows);
+        let base = TimeBase::Starts(intern(&mut self.window_starts, names, PartialEq::eq));
+        Watermark { base, shift }
+    }
+
+    /// [`closing_watermark`](Self::closing_watermark), for windows over `time` that must close.
     pub(super) fn window_watermark(
         &mut self,
-        branch: &Branch,
+        branch: &mut Branch,
         stage: usize,
         time: &Expr,
-        delay: Option<i64>,
     ) -> Result<Watermark> {
-        if let Some(watermark) = self.watermark(branch, stage, time.clone(), delay)? {
+        if let Some(watermark) = self.closing_watermark(branch, stage)? {
             return Ok(watermark);
         }
         let time = show(&peel(time.clone(), &branch.schemas[stage], &mut 0));
@@ -120,17 +197,8 @@ impl Lowering<'_> {
         delay: Option<i64>,
     ) -> Result<Option<Watermark>> {
         let end = branch.stages.len();
-        if let Some((Root::Window(stage), shift)) = self.trace(branch, end, time.clone())?
-            && let Stage::Window { time, windows, delay, .. } = branch.stages[stage].clone()
-        {
-            let Some(inner) = self.watermark(branch, stage, time, delay)? else { return Ok(None) };
-            if let (TimeBase::Clock(index), Stage::Window { clock, .. }) =
-                (inner.base, &mut branch.stages[stage])
-            {
-                *clock = Some(index);
-            }
-            let starts = intern(&mut self.window_starts, (inner, windows), PartialEq::eq);
-            return Ok(Some(Watermark { base: TimeBase::Starts(starts), shift }));
+        if let Some(watermark) = self.assigned_watermark(branch, end, time.clone())? {
+            return Ok(Some(watermark));
         }
         let mut watermark = self.watermark(branch, end, time.clone(), None)?;
         if watermark.is_none() {
@@ -186,13 +254,15 @@ impl Lowering<'_> {
         delay: Option<i64>,
     ) -> Result<Option<Watermark>> {
         Ok(match self.trace(branch, stage, time)? {
-            Some((Root::Operator(index) | Root::Keyed(index, _), shift)) => {
-                Some(Watermark { base: TimeBase::Operator(index), shift })
+            Some((root, shift))
+                if let &(Root::Operator(index) | Root::Keyed(index, _)) = root.origin() =>
+            {
+                Some(self.derived_watermark(&root, shift, TimeBase::Operator(index)))
             }
             Some((Root::Source(time), shift)) => self
                 .clock(branch, time, delay)?
                 .map(|clock| Watermark { base: TimeBase::Clock(clock), shift }),
-            Some((Root::Window(_), _)) | None => None,
+            _ => None,
         })
     }
 

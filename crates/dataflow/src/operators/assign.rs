@@ -1,11 +1,13 @@
 //! Puts rows into windows or panes, and takes out those that are late.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Int64Array, UInt32Array};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExprRef;
+use hashbrown::HashMap;
 
 use crate::arrays::batch_of;
 use crate::read::all_but;
@@ -29,7 +31,7 @@ pub(crate) struct LateRow {
     pub watermark: i64,
 }
 
-/// Adds a last column: the start of a row's pane, or of each of its windows in turn.
+/// Adds a last column: the start of a row's pane, or the name of each of its windows in turn.
 #[derive(Debug)]
 pub(crate) struct AssignWindows {
     pub time: PhysicalExprRef,
@@ -48,7 +50,7 @@ impl AssignWindows {
         late: &mut Vec<LateRow>,
     ) -> Result<Chunk> {
         let mut times = event_times(&self.time, &chunk.batch)?;
-        let mut starts = self.last_starts(&times)?;
+        let mut starts = self.slice_starts(&times)?;
         let lag = self.clock.and_then(|clock| Some((clock, lags.get(clock)?.as_ref()?)));
         if let (Some((clock, lag)), Some(origins)) = (lag, &chunk.origins) {
             let dropped = self.judge(&times, origins, clock, lag, late);
@@ -59,17 +61,12 @@ impl AssignWindows {
                 starts = keep.values().set_indices().map(|row| starts[row]).collect();
             }
         }
-        if !self.panes && self.windows.overlap() > 1 {
-            let (rows, all_starts): (Vec<u32>, Vec<i64>) = (0..times.len())
-                .flat_map(|row| {
-                    let starts = self.windows.first_start(times[row])..=starts[row];
-                    starts
-                        .step_by(self.windows.slide as usize)
-                        .map(move |start| (row as u32, start))
-                })
-                .unzip();
-            chunk = chunk.take(&rows.into())?;
-            starts = all_starts;
+        if !self.panes && (self.windows.overlap() > 1 || !self.windows.is_regular()) {
+            let (rows, names) = self.copies(&times, &starts);
+            if rows.len() > times.len() {
+                chunk = chunk.take(&rows.into())?;
+            }
+            starts = names;
         }
         let mut columns = chunk.batch.columns().to_vec();
         columns.push(Arc::new(Int64Array::from(starts)));
@@ -77,9 +74,27 @@ impl AssignWindows {
         Ok(chunk.with_batch(batch))
     }
 
-    /// The start of each row's pane, or of its last window.
-    fn last_starts(&self, times: &[i64]) -> Result<Vec<i64>> {
-        let step = if self.panes { self.windows.pane() } else { self.windows.slide };
+    /// A row and a name for each window of each row, given what [`Self::slice_starts`] returned.
+    fn copies(&self, times: &[i64], starts: &[i64]) -> (Vec<u32>, Vec<i64>) {
+        let (windows, mut by_pane) = (&self.windows, HashMap::<_, Vec<_>>::new());
+        let (mut rows, mut names) = (Vec::new(), Vec::new());
+        for (row, (&time, &start)) in times.iter().zip(starts).enumerate() {
+            if windows.is_regular() {
+                names.extend((windows.first_holding(time)..=start).step_by(windows.slide as usize));
+            } else {
+                names.extend_from_slice(
+                    by_pane.entry(start).or_insert_with(|| windows.holding(time).collect()),
+                );
+            }
+            rows.resize(names.len(), row as u32);
+        }
+        (rows, names)
+    }
+
+    /// The start of each row's pane or, if it is copied into regular windows, of the last of them.
+    fn slice_starts(&self, times: &[i64]) -> Result<Vec<i64>> {
+        let by_slide = !self.panes && self.windows.is_regular();
+        let step = if by_slide { self.windows.slide } else { self.windows.pane() };
         let (least, most) = times
             .iter()
             .fold((i64::MAX, i64::MIN), |(least, most), &time| (least.min(time), most.max(time)));
@@ -90,11 +105,28 @@ impl AssignWindows {
             return Err(out_of_range(time));
         }
         // A chunk mostly lies in one or two slices, and then needs no division.
-        let (first, last) = (self.windows.floor(least, step), self.windows.floor(most, step));
-        Ok(match last.abs_diff(first) / step as u64 {
-            0 => vec![first; times.len()],
-            1 => times.iter().map(|&time| if time < last { first } else { last }).collect(),
-            _ => times.iter().map(|&time| self.windows.floor(time, step)).collect(),
+        let (first, last) = (self.windows.slice(least, step), self.windows.slice(most, step));
+        Ok(if first == last {
+            vec![first.start; times.len()]
+        } else if first.end == last.start {
+            times
+                .iter()
+                .map(|&time| if time < last.start { first.start } else { last.start })
+                .collect()
+        } else if self.windows.has_zone() {
+            // Asking the zone is slow, so it is asked once for each slice.
+            let mut ends = BTreeMap::new();
+            let start_of = |&time: &i64| match ends.range(..=time).next_back() {
+                Some((&start, &end)) if time < end => start,
+                _ => {
+                    let slice = self.windows.slice(time, step);
+                    ends.insert(slice.start, slice.end);
+                    slice.start
+                }
+            };
+            times.iter().map(start_of).collect()
+        } else {
+            times.iter().map(|&time| self.windows.floor(time, step)).collect()
         })
     }
 
@@ -112,7 +144,7 @@ impl AssignWindows {
             let origin = origin as usize;
             if lag[origin] > 0 {
                 let watermark = time.saturating_add(lag[origin]);
-                let window_end = self.windows.first_start(time) + self.windows.size;
+                let window_end = self.windows.end(self.windows.first_holding(time));
                 if window_end <= watermark {
                     late.push(LateRow {
                         clock,

@@ -1,9 +1,8 @@
 //! Rewrites `GROUP BY HOP(...)`, `HOP_END()` and their kin into the dataflow's marker functions.
 
-use std::time::Duration;
-
-use freshetdb_dataflow::Windows;
-use freshetdb_dataflow::logical::{GROUP_SESSION, GROUP_START, GROUP_WINDOW, WINDOW_BOUND};
+use freshetdb_dataflow::logical::{
+    GROUP_SESSION, GROUP_START, GROUP_WINDOW, WINDOW_BOUND, window_literals,
+};
 use freshetdb_sql::sqlparser::ast::{
     self, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, GroupByExpr,
     Ident, ObjectName, SelectItem, SetExpr, Spanned, VisitMut,
@@ -11,6 +10,7 @@ use freshetdb_sql::sqlparser::ast::{
 
 use super::relations::plain_argument;
 use super::walk::{Walker, walk, walk_exprs};
+use super::window_arguments::WindowArguments;
 use crate::{Error, Result};
 
 /// `window_time` is the last millisecond of a window.
@@ -58,7 +58,7 @@ impl<'a> Call<'a> {
     fn is_window(&self) -> bool {
         matches!(
             self.name.as_str(),
-            "hop" | "hoppingwindow" | "tumble" | "session" | "sessionwindow"
+            "hop" | "hoppingwindow" | "tumble" | "cumulate" | "session" | "sessionwindow"
         )
     }
 
@@ -66,7 +66,7 @@ impl<'a> Call<'a> {
         if self.name == "sessionstart" {
             return Some(Bound::Start);
         }
-        match ["hop_", "tumble_", "session_"]
+        match ["hop_", "tumble_", "cumulate_", "session_"]
             .iter()
             .find_map(|kind| self.name.strip_prefix(kind))?
         {
@@ -91,41 +91,47 @@ impl Window {
     fn parse(expr: &ast::Expr, call: &Call) -> Result<Self> {
         let usage = || {
             Error::sql(
-                "write HOP(time, slide, size [, delay]), HoppingWindow(time, slide, size), TUMBLE(time, size) or SESSION(time, gap)",
+                "write HOP(time, slide, size [, delay] [, zone]), HoppingWindow(time, slide, size), \
+                 TUMBLE(time, size [, offset] [, zone]), CUMULATE(time, step, size [, offset] [, zone]) \
+                 or SESSION(time, gap)",
                 expr.span(),
             )
         };
         let arguments: Vec<_> =
             call.arguments.iter().map(plain_argument).collect::<Option<_>>().ok_or_else(usage)?;
         let (time, lengths) = arguments.split_first().ok_or_else(usage)?;
-        let lengths = lengths
-            .iter()
-            .map(|length| freshetdb_sql::duration(length))
-            .collect::<Result<Vec<_>, _>>()?;
-        let nanos = |length: Duration| length.as_nanos() as i64;
         let arguments = normalized(call.arguments);
-        let (slide, size, delay) = match (call.name.as_str(), &lengths[..]) {
-            ("session" | "sessionwindow", &[gap]) => {
-                let anchor = (marker(GROUP_SESSION, time, [nanos(gap)]), 0);
-                return Ok(Self { arguments, start: marker(GROUP_START, time, []), anchor });
+        let start = marker(GROUP_START, time, [], []);
+        let windows = || match (call.name.as_str(), lengths.len()) {
+            ("hoppingwindow", 3..) | ("session" | "sessionwindow", _) => Err(usage()),
+            (function, _) => {
+                let read = WindowArguments::read(function, lengths)?.ok_or_else(usage)?;
+                if function == "hop" { read.with_delay() } else { Ok((read.with_offset()?, None)) }
             }
-            ("tumble", &[size]) => (size, size, None),
-            ("hop" | "hoppingwindow", &[slide, size]) => (slide, size, None),
-            ("hop", &[slide, size, delay]) => (slide, size, Some(delay)),
-            _ => return Err(usage()),
         };
-        Windows::try_new(slide, size, Duration::ZERO)
-            .map_err(|error| Error::sql(Error::from(error).to_string(), expr.span()))?;
-        let lengths = [slide, size, Duration::ZERO].into_iter().chain(delay);
-        let start = marker(GROUP_WINDOW, time, lengths.map(nanos));
-        Ok(Self { arguments, anchor: (start.clone(), nanos(size)), start })
+        if let ("session" | "sessionwindow", [gap]) = (call.name.as_str(), lengths) {
+            let gap = freshetdb_sql::duration(gap)?.as_nanos() as i64;
+            return Ok(Self {
+                arguments,
+                start,
+                anchor: (marker(GROUP_SESSION, time, [gap], []), 0),
+            });
+        }
+        let (windows, delay) = windows().map_err(|error| match error {
+            Error::Sql(_) => error,
+            other => Error::sql(other.to_string(), expr.span()),
+        })?;
+        let (lengths, words) = window_literals(windows, delay);
+        let name = marker(GROUP_WINDOW, time, lengths, words);
+        let start = if windows.is_regular() { name.clone() } else { start };
+        Ok(Self { arguments, start, anchor: (name, windows.reach()) })
     }
 
     /// The time that lies `nanos` before the end.
     fn before_end(&self, nanos: i64) -> ast::Expr {
         match &self.anchor {
             (end, 0) if nanos == 0 => end.clone(),
-            (anchor, to_end) => marker(WINDOW_BOUND, anchor, [to_end - nanos]),
+            (anchor, to_end) => marker(WINDOW_BOUND, anchor, [to_end - nanos], []),
         }
     }
 
@@ -160,19 +166,23 @@ impl Window {
 fn normalized(arguments: &[FunctionArg]) -> String {
     let show = |argument| {
         plain_argument(argument)
-            .and_then(|expr| freshetdb_sql::duration(expr).ok())
-            .map_or_else(|| argument.to_string(), |length| format!("{length:?}"))
+            .and_then(|expr| freshetdb_sql::signed_duration(expr).ok())
+            .map_or_else(|| argument.to_string(), |nanos| nanos.to_string())
     };
     arguments.iter().map(show).collect::<Vec<_>>().join(",")
 }
 
-fn marker(name: &str, time: &ast::Expr, lengths: impl IntoIterator<Item = i64>) -> ast::Expr {
-    let lengths = lengths
-        .into_iter()
-        .map(|length| ast::Expr::value(ast::Value::Number(length.to_string(), false)));
+fn marker(
+    name: &str,
+    time: &ast::Expr,
+    lengths: impl IntoIterator<Item = i64>,
+    words: impl IntoIterator<Item = String>,
+) -> ast::Expr {
+    let lengths = lengths.into_iter().map(|length| ast::Value::Number(length.to_string(), false));
+    let literals = lengths.chain(words.into_iter().map(ast::Value::SingleQuotedString));
     let args = [time.clone()]
         .into_iter()
-        .chain(lengths)
+        .chain(literals.map(ast::Expr::value))
         .map(|argument| FunctionArg::Unnamed(FunctionArgExpr::Expr(argument)))
         .collect();
     ast::Expr::Function(ast::Function {

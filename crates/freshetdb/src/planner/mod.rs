@@ -34,6 +34,7 @@ mod unwind_exec;
 mod values;
 mod walk;
 mod wildcards;
+mod window_arguments;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;

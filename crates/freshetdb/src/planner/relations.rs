@@ -1,19 +1,17 @@
 //! Hands DataFusion's SQL planner the tables that were bound, and plans the window functions.
 
-use std::time::Duration;
-
 use datafusion::common::plan_err;
 use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
-use freshetdb_dataflow::Windows;
 use freshetdb_dataflow::logical::{session_table, window_table};
 use freshetdb_sql::sqlparser::ast::{
     self, FunctionArg, FunctionArgExpr, Ident, TableAlias, TableFactor,
 };
 
+use super::window_arguments::WindowArguments;
 use crate::Error;
 
 /// No object's name can hold a control character, so this cannot be taken for one.
@@ -59,8 +57,9 @@ impl<'a> WindowCall<'a> {
         let TableFactor::Table { name, args: Some(args), alias, .. } = factor else {
             return None;
         };
-        let name =
-            ["tumble", "hop", "session"].into_iter().find(|known| name.to_string() == *known)?;
+        let name = ["tumble", "hop", "cumulate", "session"]
+            .into_iter()
+            .find(|known| name.to_string() == *known)?;
         let mut arguments = args.args.iter().filter_map(plain_argument);
         let ast::Expr::Subquery(table) = arguments.next()? else {
             return None;
@@ -86,18 +85,10 @@ impl<'a> WindowCall<'a> {
             let keys = keys.collect::<Result<_>>()?;
             return session_table(input, time, gap, keys);
         }
-        let lengths =
-            lengths.iter().map(|length| freshetdb_sql::duration(length).map_err(Error::from));
-        let windows = match (self.name, &lengths.collect::<Result<Vec<_>, _>>()?[..]) {
-            ("tumble", &[size]) => Windows::try_new(size, size, Duration::ZERO),
-            ("tumble", &[size, offset]) => Windows::try_new(size, size, offset),
-            ("hop", &[slide, size]) => Windows::try_new(slide, size, Duration::ZERO),
-            ("hop", &[slide, size, offset]) => Windows::try_new(slide, size, offset),
-            _ => plan_err!(
-                "write TUMBLE(t, time, size [, offset]) or HOP(t, time, slide, size [, offset])"
-            ),
-        }?;
-        window_table(input, time, windows)
+        let Some(arguments) = WindowArguments::read(self.name, lengths)? else {
+            return plan_err!("{} has the wrong number of arguments", self.name.to_uppercase());
+        };
+        window_table(input, time, arguments.with_offset()?)
     }
 }
 

@@ -34,7 +34,7 @@ const MISPLACED_OPTIONS: &str = "read options must follow the name of a topic, o
 /// - A table with read options has one hint, which [`read_index`] turns into an index of `reads`.
 /// - `$name` is a table of that name in `FROM`, and a [`Value::Placeholder`] in an expression.
 /// - A window table function is a table with its name in lower case and positional arguments: a
-///   subquery, the time, the durations, then a session's keys. Over a named table it has that name
+///   subquery, the time, the durations, then a zone or a session's keys. Over a named table it has that name
 ///   as its alias, unless it was given another.
 /// - `FOR SYSTEM_TIME AS OF` is a call of [`AS_OF`] in the condition of its join.
 /// - `MATCH_RECOGNIZE` is as [`crate::pattern`] describes.

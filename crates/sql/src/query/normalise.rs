@@ -1,13 +1,14 @@
 //! The one pass over a parsed tree.
 
 use std::ops::ControlFlow;
+use std::time::Duration;
 
 use sqlparser::ast::{self, Expr, Select, TableFactor, Value, VisitMut, VisitorMut};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Span, Token};
 
 use super::{MISPLACED_OPTIONS, as_of, ignored, read_index, window};
-use crate::duration::{self, duration, is_iso_interval};
+use crate::duration::{self, is_iso_interval, signed_duration};
 use crate::error::{Error, Result};
 use crate::reader::{is_variable, is_word};
 
@@ -67,10 +68,12 @@ impl Normaliser<'_, '_> {
             }
             Expr::Interval(interval) if is_iso_interval(interval) => {
                 let span = duration::span(&interval.value);
-                let length = duration(&Expr::Interval(interval.clone()))?;
+                let nanos = signed_duration(&Expr::Interval(interval.clone()))?;
+                let sign = if nanos < 0 { "-" } else { "" };
+                let length = Duration::from_nanos(nanos.unsigned_abs());
                 let text = match (length.as_secs(), length.subsec_nanos()) {
-                    (seconds, 0) => format!("{seconds} seconds"),
-                    (seconds, nanoseconds) => format!("{seconds}.{nanoseconds:09} seconds"),
+                    (seconds, 0) => format!("{sign}{seconds} seconds"),
+                    (seconds, nanoseconds) => format!("{sign}{seconds}.{nanoseconds:09} seconds"),
                 };
                 *interval.value = Expr::Value(Value::SingleQuotedString(text).with_span(span));
             }

@@ -10,6 +10,7 @@ use sqlparser::tokenizer::{Span, Token};
 
 use super::lift::{PARTITION_BY, select_all_from};
 use super::named_table;
+use crate::duration::zone_name;
 use crate::error::{Error, Result};
 
 /// A window table function.
@@ -21,18 +22,24 @@ struct Signature {
     usage: &'static str,
 }
 
-const SIGNATURES: [Signature; 3] = [
+const SIGNATURES: [Signature; 4] = [
     Signature {
         name: "tumble",
-        parameters: &["DATA", "TIMECOL", "SIZE", "OFFSET"],
+        parameters: &["DATA", "TIMECOL", "SIZE", "OFFSET", "ZONE"],
         required: 3,
-        usage: "TUMBLE(table, time, size [, offset])",
+        usage: "TUMBLE(table, time, size [, offset] [, zone])",
     },
     Signature {
         name: "hop",
-        parameters: &["DATA", "TIMECOL", "SLIDE", "SIZE", "OFFSET"],
+        parameters: &["DATA", "TIMECOL", "SLIDE", "SIZE", "OFFSET", "ZONE"],
         required: 4,
-        usage: "HOP(table, time, slide, size [, offset])",
+        usage: "HOP(table, time, slide, size [, offset] [, zone])",
+    },
+    Signature {
+        name: "cumulate",
+        parameters: &["DATA", "TIMECOL", "STEP", "SIZE", "OFFSET", "ZONE"],
+        required: 4,
+        usage: "CUMULATE(table, time, step, size [, offset] [, zone])",
     },
     Signature {
         name: "session",
@@ -48,15 +55,16 @@ pub(super) fn normalise(table: &mut TableFactor) -> Result<()> {
         TableFactor::Table { name, args: Some(args), alias, .. } => (&*name, &mut args.args, alias),
         TableFactor::Function { name, args, alias, .. } => (&*name, args, alias),
         TableFactor::TableFunction { expr, alias } => match plain_call(expr) {
-            Some((name, args)) if signature(name)?.is_some() => (name, args, alias),
+            Some((name, args)) if signature(name).is_some() => (name, args, alias),
             _ => {
-                let what = "TABLE(...) around anything but a call of TUMBLE, HOP or SESSION";
+                let what =
+                    "TABLE(...) around anything but a call of TUMBLE, HOP, CUMULATE or SESSION";
                 return Err(Error::unsupported(what, Span::empty()));
             }
         },
         _ => return Ok(()),
     };
-    let Some((signature, span)) = signature(name)? else { return Ok(()) };
+    let Some((signature, span)) = signature(name) else { return Ok(()) };
     let keys = take_partition(arguments);
     if keys.is_some() && signature.name != "session" {
         return Err(signature.misuse("only SESSION takes PARTITION BY", span));
@@ -101,15 +109,10 @@ fn simple_name(name: &ObjectName) -> Option<&Ident> {
     }
 }
 
-fn signature(name: &ObjectName) -> Result<Option<(&'static Signature, Span)>> {
-    let Some(ident) = simple_name(name) else { return Ok(None) };
-    let name = ident.value.to_lowercase();
-    if name == "cumulate" {
-        let what = format!("the window function {}", name.to_uppercase());
-        return Err(Error::unsupported(&what, ident.span));
-    }
-    let found = SIGNATURES.iter().find(|signature| signature.name == name);
-    Ok(found.map(|signature| (signature, ident.span)))
+fn signature(name: &ObjectName) -> Option<(&'static Signature, Span)> {
+    let ident = simple_name(name)?;
+    let found = SIGNATURES.iter().find(|known| known.name.eq_ignore_ascii_case(&ident.value));
+    Some((found?, ident.span))
 }
 
 impl Signature {
@@ -126,6 +129,9 @@ impl Signature {
                 }
                 _ => return Err(self.misuse("* cannot be an argument", span)),
             };
+            if self.parameters.get(index) == Some(&"ZONE") && zone_name(&value).is_none() {
+                return Err(self.misuse("ZONE must be a name such as 'Europe/Berlin'", span));
+            }
             if slots.get_mut(index).ok_or_else(wrong_count)?.replace(value).is_some() {
                 let fault = format!("the argument {} is given twice", self.parameters[index]);
                 return Err(self.misuse(&fault, span));

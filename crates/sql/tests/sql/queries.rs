@@ -60,14 +60,18 @@ fn window_functions_have_one_form() {
 #[test]
 fn misused_window_functions_are_refused() {
     refused("SELECT * FROM TUMBLE(t, ts)", "SIZE is missing", "TUMBLE");
-    refused("SELECT * FROM HOP(t, ts, 1, 2, 3, 4)", "wrong number of arguments", "HOP");
+    refused("SELECT * FROM HOP(t, ts, 1, 2, 3, 'UTC', 4)", "wrong number of arguments", "HOP");
     refused("SELECT * FROM TUMBLE(1, ts, 1)", "must be a name or a subquery", "TUMBLE");
     refused("SELECT * FROM TUMBLE(t, ts, 1, SIZE => 2)", "SIZE is given twice", "TUMBLE");
     refused("SELECT * FROM TUMBLE(t, ts, GAP => 2)", "GAP is none of", "GAP");
     refused("SELECT * FROM TUMBLE(t, DESCRIPTOR(a, b), 1)", "one column", "TUMBLE");
     refused("SELECT * FROM TUMBLE(t, ts, 1) WITH (a = 1)", "must follow the name", "WITH");
     refused("SELECT * FROM (SELECT 1) WITH (a = 1)", "must follow the name", "WITH");
-    refused("SELECT * FROM CUMULATE(t, ts, 1, 2)", "CUMULATE is not supported", "CUMULATE");
+    refused(
+        "SELECT * FROM CUMULATE(t, ts, 1, 2, ZONE => 'PT1H')",
+        "ZONE must be a name",
+        "CUMULATE",
+    );
     refused("SELECT * FROM HOP(TABLE t PARTITION BY k, ts, 1, 2)", "only SESSION takes", "HOP");
     refused("SELECT * FROM SESSION(t PARTITION BY a, b, ts, 1)", "wrong number", "SESSION");
 }

@@ -33,6 +33,29 @@ pub(crate) use state::AggregateState;
 use crate::arrays::{batch_of, detach, nullable};
 use crate::{OperatorId, Windows};
 
+/// How a `GROUP BY` key follows from the name of a window.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Bound {
+    /// It lies this many nanoseconds after the name.
+    Shift(i64),
+    /// It is the start of the window with that name among these.
+    Start(Windows),
+}
+
+impl Bound {
+    /// Whether no two windows have the same value of it.
+    pub(crate) fn tells_windows_apart(self) -> bool {
+        !matches!(self, Self::Start(windows) if windows.cumulates)
+    }
+
+    fn of(self, name: i64) -> i64 {
+        match self {
+            Self::Shift(shift) => name.saturating_add(shift),
+            Self::Start(windows) => windows.start(name),
+        }
+    }
+}
+
 /// What a window aggregate computes.
 #[derive(Debug)]
 pub(crate) struct Aggregation {
@@ -42,8 +65,8 @@ pub(crate) struct Aggregation {
     pub calls: Vec<String>,
     pub filters: String,
     pub windows: Windows,
-    /// For each `GROUP BY` key that is a bound of the window, its distance from the start.
-    pub bounds: Vec<Option<i64>>,
+    /// For each `GROUP BY` key, the bound of the window that it is, if any.
+    pub bounds: Vec<Option<Bound>>,
     pub functions: Vec<Function>,
     /// The keys that are not bounds.
     pub key_schema: SchemaRef,
@@ -68,7 +91,7 @@ impl Aggregation {
     pub(crate) fn new(
         Identity { id, label, meaning, calls, filters }: Identity,
         windows: Windows,
-        bounds: Vec<Option<i64>>,
+        bounds: Vec<Option<Bound>>,
         functions: Vec<Function>,
         output_schema: SchemaRef,
     ) -> Self {
@@ -111,36 +134,33 @@ impl Aggregation {
         self.run_of(keys.finish()?, accumulators, rows)
     }
 
-    /// The result rows of the window at `start`, whose runs are given.
+    /// The result rows of the window named `name`, whose runs are given.
     pub(crate) fn finish<'a>(
         &self,
-        start: i64,
+        name: i64,
         runs: impl IntoIterator<Item = &'a RecordBatch>,
     ) -> Result<RecordBatch> {
         let (keys, accumulators) = self.accumulate(runs)?;
         let rows = keys.len();
-        let mut columns = self.with_bounds(start, keys.finish()?, rows);
+        let mut columns = self.with_bounds(name, keys.finish()?, rows);
         for mut accumulator in accumulators {
             columns.push(accumulator.evaluate(EmitTo::All)?);
         }
         batch_of(&self.output_schema, columns, rows)
     }
 
-    /// The `GROUP BY` columns of a run's rows in the window at `start`.
-    pub(crate) fn keys_of(&self, start: i64, run: &RecordBatch) -> Result<RecordBatch> {
+    /// The `GROUP BY` columns of a run's rows in the window named `name`.
+    pub(crate) fn keys_of(&self, name: i64, run: &RecordBatch) -> Result<RecordBatch> {
         let columns =
-            self.with_bounds(start, run.columns()[..self.key_count()].to_vec(), run.num_rows());
+            self.with_bounds(name, run.columns()[..self.key_count()].to_vec(), run.num_rows());
         let schema = Schema::new(self.output_schema.fields()[..self.bounds.len()].to_vec());
         batch_of(&Arc::new(schema), columns, run.num_rows())
     }
 
-    fn with_bounds(&self, start: i64, keys: Vec<ArrayRef>, rows: usize) -> Vec<ArrayRef> {
+    fn with_bounds(&self, name: i64, keys: Vec<ArrayRef>, rows: usize) -> Vec<ArrayRef> {
         let mut keys = keys.into_iter();
-        let column = |bound: &Option<i64>| match bound {
-            Some(shift) => {
-                Some(Arc::new(Int64Array::from_value(start.saturating_add(*shift), rows))
-                    as ArrayRef)
-            }
+        let column = |bound: &Option<Bound>| match bound {
+            Some(bound) => Some(Arc::new(Int64Array::from_value(bound.of(name), rows)) as ArrayRef),
             None => keys.next(),
         };
         self.bounds.iter().filter_map(column).collect()

@@ -56,16 +56,18 @@ impl Shard {
         self.touched.insert(start);
     }
 
-    /// Takes the runs that make up the window at `start`, and drops what no later window needs.
+    /// Takes the runs that make up the window named `name`, and drops what no later window needs.
     /// Windows must be closed in order.
-    pub(super) fn close(&mut self, aggregation: &Aggregation, start: i64) -> Result<Vec<Arc<Run>>> {
+    pub(super) fn close(&mut self, aggregation: &Aggregation, name: i64) -> Result<Vec<Arc<Run>>> {
         let windows = aggregation.windows;
-        let (pane, end) = (windows.pane(), start + windows.size);
+        let (pane, start, end) = (windows.pane(), windows.start(name), windows.end(name));
         let mut runs = Vec::new();
         if windows.overlap() == 1 {
             runs.extend(
                 self.panes.get(&start).into_iter().flat_map(|pane| pane.runs.iter().cloned()),
             );
+        } else if windows.cumulates {
+            runs.extend(self.fold(aggregation, start..end)?);
         } else {
             let mut at = start;
             while let Some((&next, _)) = self.panes.range(at..end).next() {
@@ -78,12 +80,14 @@ impl Shard {
                     }
                     length *= FAN_OUT;
                 }
-                let from = windows.floor(next, length);
+                // In a zone, panes do not lie on the grid of blocks.
+                let (from, length) =
+                    if length == pane { (next, 1) } else { (windows.floor(next, length), length) };
                 runs.extend(self.block(aggregation, from, length)?);
                 at = from + length;
             }
         }
-        let next_start = start + windows.slide;
+        let next_start = windows.start(windows.next(name));
         while let Some(entry) = self.panes.first_entry().filter(|entry| *entry.key() < next_start) {
             let pane = entry.remove();
             self.fullest_pane = self.fullest_pane.max(pane.rows());
@@ -94,6 +98,23 @@ impl Shard {
             self.bytes -= entry.remove().bytes;
         }
         Ok(runs)
+    }
+
+    /// Merges the panes of a cumulating window into its first. Every later window that holds one
+    /// of them holds them all, so a period keeps one row for each key, however many steps it has.
+    fn fold(&mut self, aggregation: &Aggregation, window: Range<i64>) -> Result<Option<Arc<Run>>> {
+        let panes = self.panes.extract_if(window.clone(), |_, _| true).map(|(_, pane)| pane);
+        let Some(mut total) = panes.reduce(|mut total, pane| {
+            total.runs.extend(pane.runs);
+            total
+        }) else {
+            return Ok(None);
+        };
+        self.bytes -= total.bytes();
+        total.merge(aggregation)?;
+        self.bytes += total.bytes();
+        self.fullest_pane = self.fullest_pane.max(total.rows());
+        Ok(self.panes.entry(window.start).or_insert(total).runs.first().cloned())
     }
 
     /// The merge of the panes in `from..from + length`. They lie in a window that is closing, so

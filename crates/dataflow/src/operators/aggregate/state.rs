@@ -17,7 +17,7 @@ const ROWS_PER_STEP: usize = 1 << 20;
 pub(crate) struct AggregateState {
     /// In order, covering every key group.
     pub shards: Vec<Shard>,
-    /// Every window that starts before this is closed. It is the watermark of `window_start`.
+    /// Every window with an earlier name is closed. It is the watermark of the names.
     pub next_start: i64,
 }
 
@@ -37,24 +37,25 @@ impl AggregateState {
         self.shards.iter().map(Shard::bytes).sum()
     }
 
-    /// The start of the first open window that holds a row.
+    /// The name of the first open window that holds a row.
     pub(crate) fn first_open(&self, aggregation: &Aggregation) -> Option<i64> {
         self.first_filled(aggregation, self.next_start)
     }
 
     fn first_filled(&self, aggregation: &Aggregation, from: i64) -> Option<i64> {
+        let start = aggregation.windows.start(from);
         let pane = self
             .shards
             .iter()
-            .filter_map(|shard| shard.panes.range(from..).next())
+            .filter_map(|shard| shard.panes.range(start..).next())
             .map(|(&start, _)| start)
             .min()?;
-        Some(from.max(aggregation.windows.first_start(pane)))
+        Some(from.max(aggregation.windows.first_holding(pane)))
     }
 
     /// Whether windows that `watermark` has passed are still to be closed.
     pub(crate) fn is_behind(&self, aggregation: &Aggregation, watermark: i64) -> bool {
-        self.next_start < aggregation.windows.first_start(watermark)
+        self.next_start < aggregation.windows.first_open(watermark)
     }
 
     /// Adds a step's runs, then hands `emit` each shard's part of each window that `watermark`
@@ -68,7 +69,7 @@ impl AggregateState {
         emit: impl Fn(i64, &[Arc<Run>]) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
         for Parcel { key_group, pane, rows, .. } in parcels {
-            if aggregation.windows.first_start(pane) < self.next_start {
+            if aggregation.windows.first_holding(pane) < self.next_start {
                 return internal_err!("a row reached a closed window without being found late");
             }
             let shard =
@@ -76,13 +77,13 @@ impl AggregateState {
             self.shards[shard].add(pane, rows.batch);
         }
 
-        let still_open = aggregation.windows.first_start(watermark);
+        let still_open = aggregation.windows.first_open(watermark);
         let (mut emitted, mut merged_rows, mut at_once) = (Vec::new(), 0, 1);
         loop {
             let following =
-                |&start: &i64| self.first_filled(aggregation, start + aggregation.windows.slide);
+                |&name: &i64| self.first_filled(aggregation, aggregation.windows.next(name));
             let due = std::iter::successors(self.first_open(aggregation), following);
-            let due: Vec<i64> = due.take_while(|&start| start < still_open).take(at_once).collect();
+            let due: Vec<i64> = due.take_while(|&name| name < still_open).take(at_once).collect();
             let Some(&last) = due.last() else {
                 self.next_start = self.next_start.max(still_open);
                 break;
@@ -96,14 +97,14 @@ impl AggregateState {
             {
                 round.extend(closed?);
             }
-            round.sort_by_key(|&(start, ..)| start);
+            round.sort_by_key(|&(name, ..)| name);
             let round_rows = round.iter().map(|&(_, rows, _)| rows).sum::<usize>();
             merged_rows += round_rows;
             // Aims at the rest of the budget, going by the windows just closed.
             at_once = (ROWS_PER_STEP.saturating_sub(merged_rows) * due.len() / round_rows.max(1))
                 .clamp(1, 16 * due.len());
             emitted.extend(round.into_iter().map(|(.., output)| output));
-            self.next_start = last + aggregation.windows.slide;
+            self.next_start = aggregation.windows.next(last);
         }
 
         let touched = self.shards.iter_mut().filter(|shard| shard.is_touched());
@@ -115,21 +116,21 @@ impl AggregateState {
     }
 }
 
-/// Closes windows in one shard. Returns the start, cost in rows and output of those with rows.
+/// Closes windows in one shard. Returns the name, cost in rows and output of those with rows.
 fn close_all<T>(
     shard: &mut Shard,
     aggregation: &Aggregation,
-    starts: &[i64],
+    names: &[i64],
     emit: impl Fn(i64, &[Arc<Run>]) -> Result<T>,
 ) -> Result<Vec<(i64, usize, T)>> {
     /// What emitting a batch costs, however small it is.
     const OVERHEAD_ROWS: usize = 128;
     let mut closed = Vec::new();
-    for &start in starts {
-        let runs = shard.close(aggregation, start)?;
+    for &name in names {
+        let runs = shard.close(aggregation, name)?;
         if !runs.is_empty() {
             let rows = runs.iter().map(|run| run.rows.num_rows()).sum::<usize>();
-            closed.push((start, rows + OVERHEAD_ROWS, emit(start, &runs)?));
+            closed.push((name, rows + OVERHEAD_ROWS, emit(name, &runs)?));
         }
     }
     Ok(closed)
