@@ -32,7 +32,7 @@ pub fn generate(seed: u64, history: &History) -> Query {
     let random = &Random::new(seed);
     let uses_time = random.percent(30);
     // What waits for a watermark passes through states that the query at rest never sees.
-    let may_overflow = !uses_time && random.percent(50);
+    let may_overflow = !uses_time;
     let generator = Generator {
         random,
         exprs: Expressions { random, may_overflow },

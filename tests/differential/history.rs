@@ -135,7 +135,7 @@ impl History {
 
         let is_large = random.percent(5);
         let domain =
-            Domain { has_extremes: random.percent(30), spread: if is_large { 8 } else { 1 } };
+            Domain { has_extremes: random.percent(35), spread: if is_large { 8 } else { 1 } };
         let mut writer = Writer {
             random,
             domain,

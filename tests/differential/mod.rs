@@ -8,7 +8,7 @@ mod event_time;
 mod expressions;
 mod generator;
 mod history;
-mod oracle;
+mod prepared;
 mod query;
 mod random;
 mod ranking;

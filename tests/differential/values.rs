@@ -104,7 +104,7 @@ impl Column {
             return "NULL".into();
         }
         let extremes: &[&str] = match (self.family, self.declared) {
-            _ if !domain.has_extremes || random.percent(80) => &[],
+            _ if !domain.has_extremes || random.percent(70) => &[],
             (_, "BIGINT") => &["9223372036854775807", "-9223372036854775808", "9007199254740993"],
             (_, "INT") => &["2147483647", "-2147483648"],
             (_, "SMALLINT") => &["32767", "-32768"],
