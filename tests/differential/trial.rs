@@ -96,8 +96,6 @@ async fn run_cases(history: &History, cases: &mut [Case<'_>]) -> Result<(), Stri
                 for statement in commit_statements(writes, index) {
                     match execute(&oracle.session, &statement).await {
                         Err(error) if is_refusal(&error) => break,
-                        _ if statement.starts_with("DELETE") && std::env::var("MUT").is_ok() => {
-                            break;
                         outcome => outcome.and(execute(&db.session, &statement).await)?,
                     };
                 }
