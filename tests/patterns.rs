@@ -1,5 +1,6 @@
 //! Seeded comparisons of `MATCH_RECOGNIZE` with a matcher that tries every way to match.
 
+use freshetdb::Database;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
@@ -26,17 +27,17 @@ fn events(random: &mut StdRng) -> Vec<Event> {
         })
         .collect();
     // No condition accepts a NULL, and so these bound the work of trying every way.
-    for key in 0..keys {
-        for event in partition(&events, key).iter().step_by(9) {
+    for (key, is_timed) in (0..keys).flat_map(|key| [(key, false), (key, true)]) {
+        for event in partition(&events, key, is_timed).iter().step_by(10) {
             events[event.id].value = None;
         }
     }
     events
 }
 
-fn partition(events: &[Event], key: i64) -> Vec<Event> {
+fn partition(events: &[Event], key: i64, is_timed: bool) -> Vec<Event> {
     let mut rows: Vec<_> = events.iter().copied().filter(|event| event.key == key).collect();
-    rows.sort_by_key(|event| event.time);
+    rows.sort_by_key(|event| is_timed.then_some(event.time));
     rows
 }
 
@@ -168,6 +169,8 @@ struct Case {
     floors: [Floor; 3],
     overlaps: bool,
     within: Option<i64>,
+    /// Whether rows go by time, and not by arrival.
+    is_timed: bool,
 }
 
 impl Case {
@@ -175,7 +178,13 @@ impl Case {
         let pattern = Pattern::random(random, 3);
         let floors = VARIABLES.map(|_| Floor::random(random, &pattern.sql()));
         let within = random.random_bool(0.5).then(|| random.random_range(1..8));
-        Self { pattern, floors, overlaps: random.random_bool(0.4), within }
+        Self {
+            pattern,
+            floors,
+            overlaps: random.random_bool(0.4),
+            within,
+            is_timed: within.is_some() || random.random_bool(0.5),
+        }
     }
 
     fn sql(&self) -> String {
@@ -184,9 +193,10 @@ impl Case {
         let define =
             used.map(|(name, floor)| format!("{name} AS v >= coalesce({}, 1)", floor.sql()));
         format!(
-            "SELECT id, labels FROM e MATCH_RECOGNIZE (PARTITION BY k ORDER BY ts \
+            "SELECT id, labels FROM e MATCH_RECOGNIZE (PARTITION BY k {} \
              MEASURES FIRST(id) AS id, string_agg(CLASSIFIER(), '') AS labels \
              AFTER MATCH SKIP {} PATTERN ({pattern}) {} DEFINE {})",
+            if self.is_timed { "ORDER BY ts" } else { "" },
             if self.overlaps { "TO NEXT ROW" } else { "PAST LAST ROW" },
             self.within.map_or(String::new(), |seconds| format!("WITHIN 'PT{seconds}S'")),
             define.collect::<Vec<_>>().join(", ")
@@ -206,7 +216,7 @@ impl Case {
 
     fn expected(&self, events: &[Event]) -> Vec<String> {
         let mut matches = Vec::new();
-        for rows in (0..3).map(|key| partition(events, key)) {
+        for rows in (0..3).map(|key| partition(events, key, self.is_timed)) {
             let mut start = 0;
             while start < rows.len() {
                 let way = self.longest(&rows, start);
@@ -242,5 +252,61 @@ async fn finite_matches_are_those_of_brute_force() {
             let found = db.run(&format!("{} ORDER BY id", case.sql())).await;
             assert_eq!(found, case.expected(&events), "seed {seed}: {}", case.sql());
         }
+    }
+}
+
+#[tokio::test]
+async fn streamed_matches_are_those_of_brute_force() {
+    for seed in 100..103 {
+        let mut random = StdRng::seed_from_u64(seed);
+        let (mut db, events) = (TestDb::new().await, events(&mut random));
+        let cases: Vec<_> = (0..15).map(|_| Case::random(&mut random)).collect();
+        let inserts = (0..).zip(&cases).map(|(number, case)| {
+            format!("INSERT INTO o SELECT {number}, * FROM ({});", case.sql())
+        });
+        let query =
+            format!("CREATE STREAMING QUERY q AS DO BEGIN {} END DO", inserts.collect::<String>());
+        db.run_all(&[TOPIC, "CREATE TOPIC o (number INT, id INT, labels TEXT)", &query]).await;
+        let mut rest = &events[..];
+        while !rest.is_empty() {
+            let some;
+            (some, rest) = rest.split_at(random.random_range(1..30).min(rest.len()));
+            db.run_all(&[&insert(some), "WAIT FOR STREAMING QUERY q"]).await;
+            let action = random.random_range(0..5);
+            if action == 0 {
+                db.close().await;
+            }
+            if action < 2 {
+                db.reopen(Database::builder().with_workers(random.random_range(1..4))).await;
+            }
+        }
+        db.run_all(&["ALTER TOPIC e SET (sealed = TRUE)", "WAIT FOR STREAMING QUERY q"]).await;
+        for (number, case) in cases.iter().enumerate() {
+            let found = db
+                .run(&format!("SELECT id, labels FROM o WHERE number = {number} ORDER BY id"))
+                .await;
+            assert_eq!(found, case.expected(&events), "seed {seed}: {}", case.sql());
+        }
+    }
+}
+
+#[tokio::test]
+async fn within_bounds_the_state_unless_prev_keeps_every_key() {
+    let db = TestDb::new().await;
+    db.run(TOPIC).await;
+    for (tail, is_unbounded) in [
+        ("DEFINE A AS v > 0", true),
+        ("WITHIN 'PT5S' DEFINE A AS v > 0", false),
+        ("WITHIN 'PT5S' DEFINE A AS v > PREV(v)", true),
+    ] {
+        db.run(&format!(
+            "CREATE STREAMING QUERY q AS INSERT INTO `.sys/blackhole` SELECT * FROM e \
+             MATCH_RECOGNIZE (PARTITION BY k ORDER BY ts PATTERN (A+) {tail})"
+        ))
+        .await;
+        let plan = db.run("EXPLAIN STREAMING QUERY q").await.concat();
+        assert!(plan.contains("MatchRecognize: pattern=(A+)"), "{plan}");
+        assert_eq!(plan.contains("state=unbounded"), is_unbounded, "{plan}");
+        db.run("DROP STREAMING QUERY q").await;
     }
 }

@@ -204,6 +204,8 @@ pub(crate) enum TimeBase {
     Names(usize),
     /// The start of the first open window of those at this index.
     Starts(usize),
+    /// No time passes until the input has ended, and this many operators have given all their rows.
+    End(usize),
 }
 
 /// Stateless work, fused over one chunk at a time.

@@ -166,7 +166,10 @@ impl Pipelines<'_> {
                     }
                     let clocks = watermarks.values().filter_map(|watermark| match watermark.base {
                         TimeBase::Clock(clock) => lags.get(clock)?.as_deref(),
-                        TimeBase::Operator(_) | TimeBase::Names(_) | TimeBase::Starts(_) => None,
+                        TimeBase::Operator(_)
+                        | TimeBase::Names(_)
+                        | TimeBase::Starts(_)
+                        | TimeBase::End(_) => None,
                     });
                     let lag = lag_column(&chunk, &clocks.collect::<Vec<_>>());
                     produced.rows.push((*index, Rows { batch: chunk.batch, lag }));

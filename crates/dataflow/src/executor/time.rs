@@ -67,8 +67,25 @@ impl Executor {
                 let (time, windows) = self.flow.window_starts[index];
                 windows.start(windows.first_open(self.watermark(time)))
             }
+            TimeBase::End(operators) if self.has_drained(operators) => i64::MAX,
+            TimeBase::End(_) => i64::MIN,
         };
         shift_watermark(base, column.shift)
+    }
+
+    /// Whether the input has ended, and the first `operators` have no more rows to give.
+    fn has_drained(&self, operators: usize) -> bool {
+        let mut pairs = self.flow.operators.iter().zip(&self.states).enumerate().take(operators);
+        self.progress.has_ended()
+            && pairs.all(|(index, pair)| match pair {
+                (Operator::Window(aggregation), State::Window(state)) => {
+                    !state.is_behind(aggregation, self.operator_watermark(index))
+                }
+                (Operator::Keyed(keyed), State::Keyed(state)) => {
+                    keyed.traits.timing != Timing::Clock || state.next_wake(keyed).is_none()
+                }
+                _ => true,
+            })
     }
 
     pub(super) fn operator_watermark(&self, operator: usize) -> i64 {

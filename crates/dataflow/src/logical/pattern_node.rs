@@ -57,7 +57,12 @@ impl Recognition {
     pub fn plan(self, input: LogicalPlan) -> Result<LogicalPlan> {
         self.check(&input)?;
         let sorted = self.order.iter().map(|key| key.expr.clone());
-        let exprs = self.keys.iter().cloned().chain(sorted).collect();
+        // Adding zero makes one key of 0.0 and -0.0.
+        let keys = self.keys.iter().map(|key| match key.get_type(input.schema()) {
+            Ok(DataType::Float32 | DataType::Float64) => key.clone() + lit(0_f32),
+            _ => key.clone(),
+        });
+        let exprs = keys.chain(sorted).collect();
         let mut inputs = Columns { prefix: INPUT, exprs };
 
         let mut conditions = Vec::new();
@@ -93,9 +98,14 @@ impl Recognition {
             _ => None,
         };
         let options = |key: &SortExpr| SortOptions::new(!key.asc, key.nulls_first);
+        let name_of = |expr: &Expr| match expr {
+            Expr::Column(column) => column.name.clone(),
+            other => other.human_display().to_string(),
+        };
         let shape = Shape {
             keys: self.keys.len(),
             order: self.order.iter().map(options).collect(),
+            names: inputs.exprs.iter().map(name_of).collect(),
             aggregated: values.exprs.iter().map(variable_of).collect(),
             rules: self.rules,
         };
@@ -152,6 +162,8 @@ pub(crate) struct Shape {
     pub keys: usize,
     /// How the columns after them order the rows.
     pub order: Vec<SortOptions>,
+    /// What messages call each column of the input.
+    pub names: Vec<String>,
     /// For each value, the variable whose rows it aggregates, if it has one.
     pub aggregated: Vec<Option<usize>>,
     pub rules: Rules,

@@ -10,6 +10,7 @@ mod join;
 mod keyed;
 mod lookup;
 mod over;
+mod pattern;
 mod physical;
 mod session;
 mod sink;
@@ -32,9 +33,10 @@ use freshetdb_store::TableId;
 use self::aggregate::LogicalAggregation;
 use self::branch::{Branch, Origin, Stage, positional_schema};
 use self::keyed::{LogicalKeyed, fields_of};
+pub(crate) use self::physical::aggregate_call;
 pub use self::sink::{Changes, Output};
 use self::time::LogicalClock;
-use crate::logical::{AsOfNode, FollowedTable, SessionNode, StreamTable, WindowNode};
+use crate::logical::{AsOfNode, FollowedTable, PatternNode, SessionNode, StreamTable, WindowNode};
 use crate::operators::keyed::Constant;
 use crate::plan::Watermark;
 use crate::{Dataflow, Decoding, Target, TopicRead, Windows};
@@ -231,6 +233,9 @@ impl<'a> Lowering<'a> {
     ) -> Result<Vec<Branch>> {
         if let Some(session) = node.as_any().downcast_ref::<SessionNode>() {
             return Ok(vec![self.session(session)?]);
+        }
+        if let Some(pattern) = node.as_any().downcast_ref::<PatternNode>() {
+            return Ok(vec![self.pattern(pattern)?]);
         }
         if let Some(join) = node.as_any().downcast_ref::<AsOfNode>() {
             return Ok(vec![self.as_of_join(join, plan.schema())?]);

@@ -184,7 +184,7 @@ impl Lowering<'_> {
                 TimeBase::Names(index) | TimeBase::Starts(index) => {
                     base = self.window_starts[index].0.base
                 }
-                TimeBase::Operator(_) => break None,
+                TimeBase::Operator(_) | TimeBase::End(_) => break None,
             }
         };
         let clocks_of = |operator: &LogicalOperator| -> Vec<usize> {
@@ -361,7 +361,7 @@ if windows.cumulates { "CUMULATE" } else { "HOP" }
     }
 }
 
-pub(super) fn aggregate_call(
+pub(crate) fn aggregate_call(
     call: &Expr,
     schema: &DFSchema,
     props: &ExecutionProps,

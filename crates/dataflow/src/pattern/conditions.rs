@@ -85,6 +85,9 @@ impl Conditions {
         rows: &[(&Sequence, Position)],
     ) -> Result<Vec<u64>> {
         let mut passes = vec![0; rows.len()];
+        if rows.is_empty() {
+            return Ok(passes);
+        }
         for (variable, condition) in self.by_variable.iter().enumerate() {
             if condition.marks != 0 {
                 passes.iter_mut().for_each(|passes| *passes |= 1 << variable);

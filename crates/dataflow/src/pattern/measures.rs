@@ -5,18 +5,17 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray, UInt64Array};
 use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::{DFSchema, internal_err};
+use datafusion::common::internal_err;
 use datafusion::error::Result;
 use datafusion::execution::context::ExecutionProps;
-use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{EmitTo, Expr, UserDefinedLogicalNodeCore};
-use datafusion::physical_expr::aggregate::LoweredAggregateBuilder;
 
 use super::labels::Stretch;
 use super::read::Operands;
 use super::{Anchor, Position, Read, RowStore, Rules, Sequence};
 use crate::arrays::batch_of;
 use crate::logical::PatternNode;
+use crate::lower::aggregate_call;
 use crate::operators::aggregate::{Arguments, Function};
 
 /// A match whose rows have their variables.
@@ -65,7 +64,8 @@ impl Measures {
             match (expr, &operands.reads[..]) {
                 (Expr::Column(_), &[(read, column)]) => Ok(Value::Read(read, column)),
                 (call @ Expr::AggregateFunction(_), _) => {
-                    let (function, arguments) = lower_aggregate(&call, &operands.schema, props)?;
+                    let (function, arguments) = aggregate_call(&call, &operands.schema, props)?;
+                    let function = Function::try_new(function, None)?;
                     Ok(Value::Aggregate { variable, operands, arguments, function })
                 }
                 _ => internal_err!("{value} is neither a read nor an aggregate"),
@@ -136,18 +136,4 @@ impl Measures {
         });
         batch_of(&self.schema, columns.collect::<Result<_>>()?, output.len())
     }
-}
-
-fn lower_aggregate(
-    call: &Expr,
-    schema: &DFSchema,
-    props: &ExecutionProps,
-) -> Result<(Function, Arguments)> {
-    let context = PhysicalPlanningContext::default();
-    let lowered =
-        LoweredAggregateBuilder::new(call, schema, schema.as_arrow(), props, &context).build()?;
-    let (values, order_by) =
-        (lowered.aggregate.expressions(), lowered.aggregate.order_bys().to_vec());
-    let arguments = Arguments { values, filter: lowered.filter, order_by };
-    Ok((Function::try_new(lowered.aggregate, None)?, arguments))
 }

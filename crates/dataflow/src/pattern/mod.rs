@@ -50,7 +50,6 @@ pub(crate) trait RowStore {
 
 #[derive(Debug)]
 struct Row {
-    id: RowId,
     time: i64,
     /// The variables that the row alone does not rule out, once the search has come to it.
     passes: u64,
@@ -60,6 +59,8 @@ struct Row {
 #[derive(Debug, Default)]
 struct Sequence {
     first: Position,
+    /// That of the first row. The ids of the others follow it.
+    first_id: RowId,
     rows: VecDeque<Row>,
 }
 
@@ -71,7 +72,7 @@ impl Sequence {
     /// The row that is `back` before `row`, if there is one.
     fn id(&self, row: Position, back: u64) -> Option<RowId> {
         let index = row.checked_sub(self.first + back)?;
-        Some(self.rows.get(usize::try_from(index).ok()?)?.id)
+        (index < self.rows.len() as u64).then(|| self.first_id + index)
     }
 
     fn time(&self, row: Position) -> i64 {
@@ -91,17 +92,50 @@ pub(crate) struct Partition {
 }
 
 impl Partition {
-    /// Adds the next row. Its time matters only to `WITHIN`.
-    pub(crate) fn push(&mut self, id: RowId, time: i64) {
-        self.rows.rows.push_back(Row { id, time, passes: 0 });
+    /// Gives its rows, present and future, consecutive ids from `first`.
+    pub(crate) fn number_from(&mut self, first: RowId) {
+        self.rows.first_id = first;
     }
 
-    /// Lets go of the rows that no later match can read, and returns them.
-    pub(crate) fn trim(&mut self, matcher: &Matcher) -> impl Iterator<Item = RowId> + use<'_> {
-        let needed = self.search.first_open().unwrap_or(self.search.next);
-        let count = needed.saturating_sub(self.rows.first + matcher.reach);
-        self.rows.first += count;
-        self.rows.rows.drain(..count as usize).map(|row| row.id)
+    /// Adds the next row. Its time matters only to `WITHIN`.
+    pub(crate) fn push(&mut self, time: i64) {
+        self.rows.rows.push_back(Row { time, passes: 0 });
+    }
+
+    /// Adds, ahead of all others, a row that only `PREV` is to see.
+    pub(crate) fn push_passed(&mut self) {
+        self.push(0);
+        self.search.next += 1;
+    }
+
+    /// Takes back the only new row, on which the search has failed.
+    pub(crate) fn pop(&mut self) {
+        self.rows.rows.pop_back();
+    }
+
+    /// How many of its rows are before every match to come.
+    pub(crate) fn passed(&self) -> usize {
+        (self.search.first_open().unwrap_or(self.search.next) - self.rows.first) as usize
+    }
+
+    /// The last time at which the earliest undecided start can take a row, if `WITHIN` sets one.
+    pub(crate) fn last_moment(&self, matcher: &Matcher) -> Option<i64> {
+        let start = self.rows.time(self.search.first_open()?);
+        Some(start.saturating_add(matcher.shape.rules.within? - 1))
+    }
+
+    /// Lets go of the first rows, which no later match can read, and returns their number.
+    pub(crate) fn trim(&mut self, matcher: &Matcher) -> usize {
+        let count = self.passed().saturating_sub(matcher.reach as usize);
+        self.rows.first += count as u64;
+        self.rows.first_id += count as u64;
+        self.rows.rows.drain(..count);
+        count
+    }
+
+    /// About how much memory it holds.
+    pub(crate) fn bytes(&self) -> usize {
+        self.rows.rows.len() * size_of::<Row>() + self.search.bytes()
     }
 }
 
@@ -120,6 +154,12 @@ pub(crate) struct Match {
     /// An index of the partitions that were searched.
     pub partition: usize,
     rows: Range<Position>,
+}
+
+impl Match {
+    pub(crate) fn first_row(&self, partitions: &[Partition]) -> Option<RowId> {
+        partitions[self.partition].rows.id(self.rows.start, 0)
+    }
 }
 
 /// A compiled `MATCH_RECOGNIZE`.
@@ -149,7 +189,8 @@ impl Matcher {
     }
 
     /// Searches the rows that are new in `partitions`, and returns the matches that are decided.
-    /// They must be measured before the partitions are trimmed.
+    /// They must be measured before the partitions are trimmed. A row on which it fails has not
+    /// been taken, but the matches before that row are lost.
     pub(crate) fn search(
         &self,
         store: &dyn RowStore,

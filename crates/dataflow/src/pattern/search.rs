@@ -85,6 +85,16 @@ impl Search {
         self.cohorts.iter().filter_map(Cohort::first).map(|start| start.row).min()
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        let of_cohort = |Cohort { threads, starts, .. }: &Cohort| {
+            let marks = threads.first().map_or(0, |thread| size_of_val(&thread.marks[..]));
+            size_of::<Cohort>()
+                + threads.len() * (size_of::<Thread>() + marks)
+                + starts.len() * size_of::<Start>()
+        };
+        self.cohorts.iter().map(of_cohort).sum()
+    }
+
     /// Gives no more rows to the starts that are `done`.
     fn close(&mut self, done: impl Fn(Position) -> bool) {
         for cohort in &mut self.cohorts {
@@ -174,6 +184,12 @@ impl<'a> Searcher<'a> {
     }
 
     fn take_row(&mut self) -> Result<()> {
+        if self.stepped.iter().map(Vec::len).sum::<usize>() > MAX_THREADS {
+            return resources_err!(
+                "MATCH_RECOGNIZE has over {MAX_THREADS} different partial matches in one \
+                 partition; bound them with WITHIN, or with stricter conditions in DEFINE"
+            );
+        }
         let (terms, Search { cohorts, next, complete }) =
             (&self.matcher.automaton.terms, &mut *self.search);
         if !self.stepped[cohorts.len()].is_empty() {
@@ -200,14 +216,6 @@ impl<'a> Searcher<'a> {
             are_equal
         });
         self.decide();
-        if self.search.cohorts.iter().map(|cohort| cohort.threads.len()).sum::<usize>()
-            > MAX_THREADS
-        {
-            return resources_err!(
-                "MATCH_RECOGNIZE has over {MAX_THREADS} different partial matches in one \
-                 partition; bound them with WITHIN, or with stricter conditions in DEFINE"
-            );
-        }
         Ok(())
     }
 }

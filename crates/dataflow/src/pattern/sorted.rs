@@ -108,8 +108,8 @@ impl SortedScan {
             let batch = input.try_next().await?;
             self.partitions.drain(..self.partitions.len() - 1);
             let open = &mut self.partitions[0];
-            open.trim(&self.matcher).for_each(drop);
-            self.batches.release_before(open.rows.rows.front().map_or(RowId::MAX, |row| row.id));
+            open.trim(&self.matcher);
+            self.batches.release_before(open.rows.first_id);
             match batch {
                 Some(batch) => self.add(batch)?,
                 None => self.input = None,
@@ -140,11 +140,13 @@ impl SortedScan {
         for row in 0..batch.num_rows() {
             let key = keys.as_ref().map(|keys| keys.row(row));
             if std::mem::replace(&mut last_key, key) != key {
-                self.partitions.push(Partition::default());
+                let mut partition = Partition::default();
+                partition.number_from(self.batches.next + row as u64);
+                self.partitions.push(partition);
             }
             let open = self.partitions.len() - 1;
             let time = times.as_ref().map_or(0, |times| times.value(row));
-            self.partitions[open].push(self.batches.next + row as u64, time);
+            self.partitions[open].push(time);
         }
         self.last_key = last_key.map(|key| key.owned());
         self.batches.push(batch)

@@ -54,6 +54,15 @@ impl<'a> Emitter<'a> {
         })
     }
 
+    /// Records a bad row, or fails if the query stops at one.
+    pub(crate) fn set_aside(&mut self, row: String, cause: String) -> Result<()> {
+        if self.stop_at_bad_row {
+            return Err(Error::BadResult { row, cause });
+        }
+        self.bad.push((row, cause));
+        Ok(())
+    }
+
     /// Calls `run(start, len)` for `len` items, and sets aside those on which it fails. `show`
     /// describes one. Returns the results of the others, and their indexes.
     pub(crate) fn passing<T>(
@@ -67,11 +76,7 @@ impl<'a> Emitter<'a> {
         }
         let Isolated { good, bad } = isolate(len, self.stop_at_bad_row, run);
         for (item, cause) in &bad {
-            let (row, cause) = (show(*item)?, cause.clone());
-            if self.stop_at_bad_row {
-                return Err(Error::BadResult { row, cause });
-            }
-            self.bad.push((row, cause));
+            self.set_aside(show(*item)?, cause.clone())?;
         }
         let mut bad = bad.into_iter().map(|(item, _)| item).peekable();
         Ok((good, (0..len).filter(|item| bad.next_if_eq(item).is_none()).collect()))

@@ -1,5 +1,6 @@
 //! One shard's rows by key, with timers and with a log of what the next checkpoint must add.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::ops::Deref;
@@ -7,7 +8,7 @@ use std::sync::Arc;
 
 use datafusion::error::Result;
 use hashbrown::hash_table::OccupiedEntry;
-use hashbrown::{DefaultHashBuilder, HashTable};
+use hashbrown::{DefaultHashBuilder, HashMap, HashTable};
 
 use super::log::{Log, Record};
 use super::{Bag, Cell, Delta, Entry, Layout};
@@ -16,6 +17,8 @@ use crate::operators::aggregate::Run;
 /// Only the end of the input passes this time.
 pub(crate) const LAST_MOMENT: i64 = i64::MAX - 1;
 const NEVER: i64 = i64::MAX;
+
+type Note = Box<dyn Any + Send + Sync>;
 
 #[derive(Debug)]
 struct Group {
@@ -42,8 +45,11 @@ pub(crate) struct Ledger {
 struct Books {
     layout: Arc<Layout>,
     /// A key counts only at the time that its group names. Timers are not checkpointed, and may
-    /// go off early.
+    /// go off early. Keys are not listed under [`LAST_MOMENT`], where they would pile up.
     timers: BTreeMap<i64, Vec<Arc<[u8]>>>,
+    /// What a logic has worked out from the rows of some keys, with its size. It is not
+    /// checkpointed, and goes with the key's last row.
+    notes: HashMap<Arc<[u8]>, (Note, usize)>,
     log: Log,
     rows: usize,
     bytes: usize,
@@ -51,8 +57,14 @@ struct Books {
 
 impl Ledger {
     pub(super) fn new(layout: Arc<Layout>) -> Self {
-        let books =
-            Books { layout, timers: BTreeMap::new(), log: Log::default(), rows: 0, bytes: 0 };
+        let books = Books {
+            layout,
+            timers: BTreeMap::new(),
+            notes: HashMap::new(),
+            log: Log::default(),
+            rows: 0,
+            bytes: 0,
+        };
         Self { groups: HashTable::new(), hasher: DefaultHashBuilder::default(), books }
     }
 
@@ -117,7 +129,10 @@ impl Ledger {
     pub(crate) fn take_due(&mut self, watermark: i64) -> Vec<Arc<[u8]>> {
         let mut due = Vec::new();
         while let Some(timer) = self.books.timers.first_entry().filter(|at| *at.key() < watermark) {
-            let (time, keys) = timer.remove_entry();
+            let (time, mut keys) = timer.remove_entry();
+            if time == LAST_MOMENT {
+                keys.extend(self.keys().cloned());
+            }
             for key in keys {
                 let hash = self.hasher.hash_one(&*key);
                 let group = self.groups.find_mut(hash, |group| group.key == key);
@@ -168,8 +183,15 @@ impl Books {
         let time = time.min(LAST_MOMENT);
         if time < group.timer {
             group.timer = time;
-            self.timers.entry(time).or_default().push(Arc::clone(&group.key));
+            let keys = self.timers.entry(time).or_default();
+            keys.extend((time < LAST_MOMENT).then(|| Arc::clone(&group.key)));
         }
+    }
+
+    fn take_note(&mut self, key: &[u8]) -> Option<Note> {
+        let (note, bytes) = (!self.notes.is_empty()).then(|| self.notes.remove(key))??;
+        self.bytes -= bytes;
+        Some(note)
     }
 
     fn wake_for_first(&mut self, group: &mut Group) {
@@ -232,6 +254,19 @@ impl Editor<'_> {
         rows
     }
 
+    /// Takes what [`leave_note`](Self::leave_note) was given, if it is still there.
+    pub(crate) fn take_note<T: Any>(&mut self) -> Option<T> {
+        let (group, books) = self.parts();
+        books.take_note(&group.key)?.downcast().ok().map(|note| *note)
+    }
+
+    /// Keeps, for a key that has no note, something that can be worked out again from its rows.
+    pub(crate) fn leave_note<T: Any + Send + Sync>(&mut self, note: T, bytes: usize) {
+        let (group, books) = self.parts();
+        books.bytes += bytes;
+        books.notes.insert(Arc::clone(&group.key), (Box::new(note), bytes));
+    }
+
     /// Makes the key due, at the latest, once the watermark has passed `time`.
     pub(crate) fn wake(&mut self, time: i64) {
         let (group, books) = self.parts();
@@ -256,6 +291,7 @@ impl Deref for Editor<'_> {
 impl Drop for Editor<'_> {
     fn drop(&mut self) {
         if let Some(group) = self.group.take_if(|group| group.get().bag.is_empty()) {
+            self.books.take_note(&group.get().key);
             self.books.bytes -= group.remove().0.size();
         }
     }
