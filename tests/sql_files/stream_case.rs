@@ -100,6 +100,9 @@ async fn feed(db: &mut TestDb, writes: Vec<&String>, mode: Mode) -> Result<()> {
                 db.close().await;
             }
             db.reopen(Database::builder().with_workers(1 + index % 3)).await;
+            for setting in history.iter().filter(|sql| sql.starts_with("SET ")) {
+                db.run(setting).await;
+            }
         }
     }
     for topic in db.run("SELECT Path FROM `.sys/topics` WHERE Path <> 'result'").await {
