@@ -18,6 +18,7 @@ mod formulas;
 mod group_windows;
 mod insert;
 mod json_columns;
+mod named_windows;
 mod navigation;
 mod ordering;
 mod outputs;
@@ -160,6 +161,7 @@ impl<'a> Planner<'a> {
         let mut ast = query.ast.clone();
         self.expand_definitions(&mut ast)?;
         clauses::check_calls(&mut ast, self.state)?;
+        named_windows::expand(&mut ast)?;
         let mut relations = self.bind(&mut ast, &query.reads)?;
         if self.is_yql() {
             row_access::resolve(&mut ast, &relations, self.state)?;

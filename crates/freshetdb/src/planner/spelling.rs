@@ -149,7 +149,7 @@ fn rename<'a>(
 enum Role {
     Use,
     ColumnAlias,
-    /// The declaration of a table, a window, a struct's field or a lambda's parameter.
+    /// The declaration of a table, a struct's field or a lambda's parameter.
     OtherName,
     /// A column that a function or `VALUES` makes. The name is not in the tree.
     BuiltIn,
@@ -250,7 +250,7 @@ impl<F: FnMut(&mut Ident, Role)> Walker for Names<F> {
                 _ => {}
             }
         }
-        select.named_window.iter_mut().for_each(|window| (self.0)(&mut window.0, Role::OtherName));
+
         select.from.iter_mut().for_each(|table| self.joins(table));
         Ok(())
     }
@@ -303,10 +303,7 @@ impl<F: FnMut(&mut Ident, Role)> Walker for Names<F> {
                     }
                 }
             }
-            ast::Expr::Function(ast::Function {
-                over: Some(ast::WindowType::NamedWindow(name)),
-                ..
-            }) => (self.0)(name, Role::Use),
+
             _ => {}
         }
         Ok(())

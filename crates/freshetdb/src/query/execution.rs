@@ -181,13 +181,14 @@ impl Execution {
         step.record.iter_mut().for_each(|record| record.after.counters = progress.counters);
         let (state_bytes, time) =
             (executor.state_bytes() as u64, executor.time_status(self.engine.clock.now()));
+        let next_wake = executor.next_wake();
         let publish = move |live: &mut Live, set_aside| {
             progress.counters.reject_output(set_aside);
             if live.status == Status::Suspended {
                 (live.status, live.failure, live.suspended_until) = (Status::Running, None, None);
             }
             (live.progress, live.through) = (Some(progress), through.max(live.through));
-            (live.state_bytes, live.time) = (state_bytes, time);
+            (live.state_bytes, live.time, live.next_wake) = (state_bytes, time, next_wake);
         };
         if step.record.is_none() {
             return self.query.update(|live| publish(live, 0));

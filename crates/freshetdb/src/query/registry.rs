@@ -42,6 +42,8 @@ pub(crate) struct Live {
     pub progress: Option<Progress>,
     /// Every commit up to this one has passed through into the outputs.
     pub through: u64,
+    /// The time by the clock at which it has more to do without any input.
+    pub next_wake: Option<i64>,
     pub state_bytes: u64,
     pub time: TimeStatus,
     pub plan: Option<Arc<str>>,

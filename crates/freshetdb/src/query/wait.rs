@@ -58,6 +58,7 @@ async fn catch_up(
     let mut changes = query.live.subscribe();
     let (start, access) = (query.live(), session.access()?);
     let backlog = start.lag(&session.engine);
+    let now = session.engine.clock.now();
     query.poke.notify_one();
     loop {
         let live = changes.borrow_and_update().clone();
@@ -71,7 +72,8 @@ async fn catch_up(
                 },
             });
         }
-        if live.status == Status::Running && live.through >= sequence {
+        let is_timely = live.next_wake.is_none_or(|time| time > now);
+        if live.status == Status::Running && live.through >= sequence && is_timely {
             return Ok(());
         }
         let done = live.counters().input_rows - start.counters().input_rows;
