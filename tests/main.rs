@@ -5,6 +5,7 @@ mod copy;
 mod differential;
 mod faults;
 mod history;
+mod keyed_state;
 mod lifecycle;
 mod nexmark;
 mod patterns;

@@ -1,7 +1,9 @@
-//! Measures what criterion cannot: latency under a steady load, the cost of doing nothing, and how
-//! resource pools share the CPU. The argument `pools` runs only the last.
+//! Measures what criterion cannot: latency under a steady load, the cost of doing nothing, the cost
+//! of a change to a view, and how resource pools share the CPU. The argument `latency`, `views` or
+//! `pools` runs only that part.
 
 mod pools;
+mod views;
 
 use std::io::Write;
 use std::sync::Arc;
@@ -134,7 +136,10 @@ async fn idle() -> Result<()> {
 #[tokio::main]
 async fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
     bare_sync()?;
-    if !std::env::args().any(|argument| argument == "pools") {
+    let parts: Vec<_> =
+        std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let is_wanted = |part: &str| parts.is_empty() || parts.iter().any(|wanted| wanted == part);
+    if is_wanted("latency") {
         for rows_per_second in [10_000, 100_000] {
             let (_directory, database) = temporary_database().await?;
             latency(&database.session(), rows_per_second).await?;
@@ -142,5 +147,11 @@ async fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
         }
         idle().await?;
     }
-    Ok(pools::run().await?)
+    if is_wanted("views") {
+        views::run().await?;
+    }
+    if is_wanted("pools") {
+        pools::run().await?;
+    }
+    Ok(())
 }

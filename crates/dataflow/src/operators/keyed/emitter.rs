@@ -35,8 +35,12 @@ impl<'a> Emitter<'a> {
             chunk.weights = Some(weights.into());
         } else if weights.iter().any(|&weight| weight != 1) {
             let copies = |(row, weight)| std::iter::repeat_n(row, weight as usize);
-            chunk =
-                chunk.take(&UInt32Array::from_iter_values((0..).zip(weights).flat_map(copies)))?;
+            let mut rows = (0..).zip(weights).flat_map(copies).peekable();
+            while rows.peek().is_some() {
+                let rows: Vec<u32> = rows.by_ref().take(BATCH_ROWS).collect();
+                (self.deliver)(chunk.take(&UInt32Array::from(rows))?)?;
+            }
+            return Ok(());
         }
         (0..chunk.len()).step_by(BATCH_ROWS).try_for_each(|start| {
             (self.deliver)(chunk.slice(start, BATCH_ROWS.min(chunk.len() - start)))

@@ -116,7 +116,7 @@ impl Log {
             return;
         }
         self.fresh.push(record());
-        if self.delta_rows + self.fresh.len() > 2 * rows + 16 || self.additions >= MOST_ADDITIONS {
+        if self.delta_rows + self.fresh.len() > 2 * rows || self.additions >= MOST_ADDITIONS {
             *self = Self::default();
         }
     }
