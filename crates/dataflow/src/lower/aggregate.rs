@@ -1,7 +1,7 @@
 //! Lowers `GROUP BY` with a window among its keys.
 
 use datafusion::arrow::datatypes::{DataType, SchemaRef, TimeUnit};
-use datafusion::common::plan_err;
+
 use datafusion::common::tree_node::TreeNode;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Aggregate, Expr};
@@ -56,10 +56,8 @@ fn follows_order(aggregate: &Aggregate) -> Result<bool> {
 
 impl Lowering<'_> {
     pub(super) fn aggregate(&mut self, aggregate: &Aggregate) -> Result<Vec<Branch>> {
-        if aggregate.group_expr.iter().any(|key| matches!(key, Expr::GroupingSet(_))) {
-            return plan_err!(
-                "GROUPING SETS, ROLLUP and CUBE are not supported on a stream; write one GROUP BY for each, with UNION ALL"
-            );
+        if let [Expr::GroupingSet(sets)] = &aggregate.group_expr[..] {
+            return self.grouping_sets(aggregate, sets);
         }
         if let Some(sessions) = self.session_aggregate(aggregate)? {
             return Ok(vec![sessions]);

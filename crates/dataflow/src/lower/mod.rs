@@ -5,6 +5,7 @@ mod branch;
 mod changes;
 mod filter;
 mod grouping;
+mod grouping_sets;
 mod identity;
 mod join;
 mod keyed;

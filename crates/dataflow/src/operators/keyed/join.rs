@@ -16,6 +16,7 @@ use super::emitter::BATCH_ROWS;
 use super::{Cell, Change, Emitter, Encoded, Entry, Layout, Ledger, Logic, Net, Turn};
 use crate::arrays::{batch_of, evaluate};
 use crate::error::Result;
+use crate::windows::shift_watermark;
 use crate::{Chunk, show_row};
 
 /// Which rows of a side are in the result on their own, apart from any pairs.
@@ -106,10 +107,18 @@ impl Logic for StreamJoin {
 
     fn advance(&self, ledgers: &mut [Ledger], turn: &mut Turn, out: &mut Emitter) -> Result<()> {
         let mut lone = LoneChanges::default();
+        // The larger side goes last. If nothing else needs them, its rows that are about to expire
+        // then only look for their matches, as do all those of a window that has just closed.
+        let last = usize::from(turn.lane(0).len() <= turn.lane(1).len());
+        let is_fleeting = self.lone == [Lone::None; 2];
         for adds in [false, true] {
-            for side in 0..2 {
+            for side in [1 - last, last] {
+                let lifetime = self.sides[side].lifetime.filter(|_| is_fleeting && side == last);
+                let kept_from =
+                    lifetime.map_or(i64::MIN, |time| shift_watermark(turn.watermark, -time));
                 let changes = turn.lane(side).iter().filter(|change| (change.weight > 0) == adds);
-                let applied = self.apply(side, changes, &mut ledgers[side], &mut lone[side]);
+                let applied =
+                    self.apply(side, (changes, kept_from), &mut ledgers[side], &mut lone[side]);
                 match self.filter {
                     Some(_) => self.count_matches(side, &applied, ledgers, &mut lone, out)?,
                     None => {
@@ -130,7 +139,7 @@ impl StreamJoin {
     fn apply<'a>(
         &self,
         side: usize,
-        changes: impl Iterator<Item = &'a Change<'a>>,
+        (changes, kept_from): (impl Iterator<Item = &'a Change<'a>>, i64),
         own: &mut Ledger,
         lone: &mut Net<(Entry, bool)>,
     ) -> Vec<Applied<'a>> {
@@ -142,16 +151,16 @@ impl StreamJoin {
                 }
                 continue;
             };
-            let (mut rows, entry) = (own.edit(change.key), change.entry(time, 0));
+            let (key, entry) = (change.key, change.entry(time, 0));
+            if time < kept_from {
+                applied.push(Applied { key, entry, weight: change.weight, flips: false });
+                continue;
+            }
+            let mut rows = own.edit(key);
             let was_empty = rows.is_empty();
             let weight = rows.add(&entry, change.weight);
             let flips = was_empty != rows.is_empty();
-            applied.extend((weight != 0).then_some(Applied {
-                key: change.key,
-                entry,
-                weight,
-                flips,
-            }));
+            applied.extend((weight != 0).then_some(Applied { key, entry, weight, flips }));
         }
         applied
     }
