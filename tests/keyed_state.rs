@@ -15,7 +15,7 @@ async fn checkpoint(db: &TestDb) {
 
 async fn checkpoint_sizes(db: &TestDb) -> Vec<u64> {
     use futures::TryStreamExt;
-    let listed: Vec<_> = db.storage.objects.list(None).try_collect().await.unwrap();
+    let listed: Vec<_> = db.storage.objects().list(None).try_collect().await.unwrap();
     let checkpoints =
         listed.iter().filter(|object| object.location.as_ref().contains("checkpoints/"));
     checkpoints.map(|object| object.size).collect()

@@ -165,13 +165,19 @@ impl UserDefinedLogicalNodeCore for AsOfNode {
         };
         let mut exprs = exprs.into_iter().map(unalias);
         let mut next = || exprs.next().ok_or_else(missing);
+        // The columns of a UNION get their types only when the plan is analyzed.
+        let schema = joined(&left, &right, self.keeps_unmatched)?;
         Ok(Self {
-            left_time: next()?,
-            right_time: next()?,
-            on: self.on.iter().map(|_| Ok((next()?, next()?))).collect::<Result<_>>()?,
+            left_time: in_nanoseconds(next()?, &schema)?,
+            right_time: in_nanoseconds(next()?, &schema)?,
+            on: self
+                .on
+                .iter()
+                .map(|_| in_one_type((next()?, next()?), &schema))
+                .collect::<Result<_>>()?,
             filter: self.filter.as_ref().map(|_| next()).transpose()?,
             keeps_unmatched: self.keeps_unmatched,
-            schema: joined(&left, &right, self.keeps_unmatched)?,
+            schema,
             left,
             right,
         })

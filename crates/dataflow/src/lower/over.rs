@@ -265,12 +265,16 @@ impl Lowering<'_> {
             hoist(expr, value);
         }
         let (schema, context) = (hoisted_schema(rows, value)?, PhysicalPlanningContext::default());
-        create_window_expr_with_name(
+        let name = function.fun.name().to_owned();
+        let planned = create_window_expr_with_name(
             &function.into(),
-            "over",
+            name,
             &schema,
             self.state.execution_props(),
             &context,
-        )
+        )?;
+        // Refuses now a function that cannot follow its frame.
+        planned.create_window_fn()?;
+        Ok(planned)
     }
 }
