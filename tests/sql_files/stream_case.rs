@@ -61,7 +61,7 @@ async fn streamed(history: &[String], select: &str, mode: Mode) -> Result<Vec<St
     db.run("CREATE TOPIC result").await;
     let run = mode != Mode::Whole;
     db.try_rows(&format!("CREATE STREAMING QUERY under_test WITH (RUN = {run}, READ_FROM = EARLIEST) AS INSERT INTO result {select}")).await?;
-    feed(&mut db, inserts, mode).await?;
+    feed(&mut db, history, inserts, mode).await?;
     Ok(db.run(RESULT).await)
 }
 
@@ -80,7 +80,7 @@ pub async fn check_view(expected: &[Vec<String>], history: &[String], select: &s
         let run = mode != Mode::Whole;
         db.try_rows(&format!("CREATE MATERIALIZED VIEW under_test WITH (RUN = {run}) AS {select}"))
             .await?;
-        feed(&mut db, history.iter().filter(is_write).collect(), mode).await?;
+        feed(&mut db, history, history.iter().filter(is_write).collect(), mode).await?;
         let mut rows = db.try_rows("SELECT * FROM under_test").await?;
         rows.sort();
         assert_eq!(rows, expected, "{mode:?}: {select}");
@@ -88,8 +88,9 @@ pub async fn check_view(expected: &[Vec<String>], history: &[String], select: &s
     Ok(())
 }
 
-/// Runs the writes, seals every topic but the result, and waits for the query.
-async fn feed(db: &mut TestDb, writes: Vec<&String>, mode: Mode) -> Result<()> {
+/// Runs the writes, seals every topic but the result, and waits for the query. A restart keeps
+/// the settings in `history`.
+async fn feed(db: &mut TestDb, history: &[String], writes: Vec<&String>, mode: Mode) -> Result<()> {
     for (index, sql) in writes.into_iter().enumerate() {
         db.run(sql).await;
         if mode != Mode::Whole {
