@@ -170,6 +170,13 @@ fn assign(aggregate: &Aggregate) -> Result<Option<(LogicalPlan, Expr, Expr)>> {
 }
 
 fn plan_window(aggregate: Aggregate) -> Result<Transformed<LogicalPlan>> {
+    for key in aggregate.group_expr.iter().filter(|key| matches!(key, Expr::GroupingSet(_))) {
+        if key.exists(|expr| Ok(is_key(expr)))? {
+            return plan_err!(
+                "a window in GROUP BY cannot go with GROUPING SETS, ROLLUP or CUBE; use its table function in FROM, and group by window_end"
+            );
+        }
+    }
     let Some((input, marked, start)) = assign(&aggregate)? else {
         return Ok(Transformed::no(LogicalPlan::Aggregate(aggregate)));
     };

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{DFSchemaRef, internal_err};
+use datafusion::common::{DFSchemaRef, internal_err, plan_err};
 use datafusion::error::Result;
+use datafusion::logical_expr::utils::{find_aggregate_exprs, find_window_exprs};
 use datafusion::logical_expr::{
     Expr, ExprSchemable, Extension, LogicalPlan, UserDefinedLogicalNodeCore, expr_vec_fmt, ident,
 };
@@ -59,6 +60,11 @@ pub fn session_table(
     gap: Duration,
     keys: Vec<Expr>,
 ) -> Result<LogicalPlan> {
+    if !find_aggregate_exprs(&keys).is_empty() || !find_window_exprs(&keys).is_empty() {
+        return plan_err!(
+            "the PARTITION BY of SESSION cannot hold an aggregate or OVER; compute it in a subquery"
+        );
+    }
     let columns = input.schema().columns();
     let end = || ident(SESSION_END);
     let bounds = [ident(SESSION_START), end(), plus_nanos(end(), -MILLISECOND)];

@@ -18,6 +18,7 @@ mod sink;
 mod subquery;
 mod time;
 mod top;
+mod window_time;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -21,7 +21,7 @@ impl Zone {
     pub(super) fn named(name: &str) -> Result<Self> {
         name.parse().map(Self).map_err(|_| {
             plan_datafusion_err!(
-                "'{name}' is not a time zone; write one such as 'Europe/Berlin', in that case, or '+05:30'"
+                "'{name}' is not a time zone; write one such as 'Europe/Berlin' (case matters) or '+05:30'"
             )
         })
     }
