@@ -1,6 +1,7 @@
 //! End-to-end tests, through the public API alone.
 
 mod api;
+mod clock;
 mod copy;
 mod differential;
 mod faults;

@@ -173,6 +173,8 @@ pub(crate) struct EventClock {
     /// The time's name in the watermarks that such queries commit, if it is a plain column.
     pub column: Option<String>,
     pub options: TimeOptions,
+    /// Whether the time is the row's write time, whose watermark follows the clock.
+    pub is_write_time: bool,
     /// The clocks that feed the same operators, this one included.
     pub peers: Vec<usize>,
 }

@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 /// The version of step records and checkpoints. It also covers all that decides their content:
 /// the key hash, the layout of accumulator state and the rules for merging runs.
 const FORMAT_VERSION: u32 = 2;
-/// The version whose [`Progress`] ends before its tables.
+/// The version whose [`Progress`] has no tables, and no `quiet_until` in its clocks.
 const WITHOUT_TABLES: u32 = 1;
 
 /// Row counts since a query began. They are exact across restarts.
@@ -57,6 +57,10 @@ pub(crate) struct ClockProgress {
     /// The largest event time that was too far ahead of its write time to count.
     pub skewed_time: Option<i64>,
     pub skewed_rows: u64,
+    /// With `WATERMARK_IDLE_ADVANCE`, the time up to which silence has been added to the watermark,
+    /// or since when a topic that has given no row is known to be silent.
+    #[serde(default)]
+    pub quiet_until: Option<i64>,
 }
 
 /// How far one table has been followed: the query has the rows that were there at `commit`, as
@@ -168,7 +172,14 @@ pub(crate) fn decode_versioned<T: DeserializeOwned>(bytes: &[u8]) -> Result<(Pro
         (FORMAT_VERSION, rest) => postcard::take_from_bytes(rest)?,
         (WITHOUT_TABLES, rest) => {
             let ((step, sources, counters, watermark, clocks), rest) =
-                postcard::take_from_bytes(rest)?;
+                postcard::take_from_bytes::<(_, _, _, _, Vec<_>)>(rest)?;
+            let clock = |(partitions, skewed_time, skewed_rows)| ClockProgress {
+                partitions,
+                skewed_time,
+                skewed_rows,
+                quiet_until: None,
+            };
+            let clocks = clocks.into_iter().map(clock).collect();
             (Progress { step, sources, counters, watermark, clocks, tables: Vec::new() }, rest)
         }
         (version, _) => {

@@ -75,11 +75,17 @@ pub struct TimeOptions {
     pub idle_timeout: Duration,
     /// A row further ahead of its write time than this does not move the watermark.
     pub max_clock_skew: Duration,
+    /// The watermark follows the clock once the topic is read and has had no write for this long.
+    pub idle_advance: Option<Duration>,
 }
 
 impl Default for TimeOptions {
     fn default() -> Self {
-        Self { idle_timeout: Duration::from_secs(5), max_clock_skew: Duration::from_secs(600) }
+        Self {
+            idle_timeout: Duration::from_secs(5),
+            max_clock_skew: Duration::from_secs(600),
+            idle_advance: None,
+        }
     }
 }
 

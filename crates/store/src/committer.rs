@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
@@ -46,6 +46,8 @@ pub(crate) struct Committer {
     /// The size of the last snapshot written since the open.
     pub snapshot_bytes: AtomicU64,
     log: Mutex<Log>,
+    /// No later commit is stamped before this. It is used under the log's lock.
+    settled_time: AtomicI64,
     queue: Mutex<VecDeque<Request>>,
     queued: Condvar,
     /// Set under the queue's lock.
@@ -69,6 +71,7 @@ impl Committer {
             tail_memory: Arc::default(),
             snapshot_bytes: AtomicU64::new(0),
             log: Mutex::new(log),
+            settled_time: AtomicI64::new(i64::MIN),
             queue: Mutex::default(),
             queued: Condvar::new(),
             closing: AtomicBool::new(false),
@@ -204,7 +207,7 @@ impl Committer {
 
     /// Numbers the valid commits of `group` and adds them to `frame`.
     fn prepare(&self, group: &mut [Request], frame: &mut Frame) -> Vec<Result<CommitEntry>> {
-        let now = self.clock.now();
+        let now = self.clock.now().max(self.settled_time.load(Ordering::Relaxed));
         let catalog = self.catalog.read();
         let write_time = catalog.counters.write_time.max(now);
         let mut validator = Validator::new(&catalog, write_time);
@@ -273,6 +276,12 @@ impl Committer {
         let mut log = self.log.lock();
         let file = self.write(|| log.roll(self.clock.now()))?;
         Ok(Snapshot::capture(&self.catalog.read(), file))
+    }
+
+    /// Waits for any group under way, and keeps later ones from being stamped before `time`.
+    pub fn settle(&self, time: i64) {
+        let _log = self.log.lock();
+        self.settled_time.fetch_max(time, Ordering::Relaxed);
     }
 
     /// Where the log ends, once any group under way is done.

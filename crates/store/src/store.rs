@@ -103,6 +103,12 @@ impl Store {
         self.catalog().counters.sequence
     }
 
+    /// Returns once every commit that will ever have a write time before `time` is visible, even if
+    /// the clock goes back. It may wait for a sync. The next commit makes the promise durable.
+    pub fn settle(&self, time: i64) {
+        self.inner.committer.settle(time);
+    }
+
     /// The catalog record at `key`.
     pub fn record(&self, key: &str) -> Option<Bytes> {
         self.catalog().records.get(key).map(|value| value.0.clone())

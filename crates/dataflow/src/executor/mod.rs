@@ -7,6 +7,7 @@ mod carry;
 mod followed;
 mod input;
 mod pipelines;
+mod quiet;
 mod reject;
 mod results;
 mod schedule;
@@ -115,6 +116,8 @@ pub struct Executor {
     reservation: MemoryReservation,
     /// A clock that relies on its topic's writers, and gets no watermark from them.
     unfed_clock: Option<usize>,
+    /// Every row that will ever have an earlier write time is visible.
+    settled: i64,
 }
 
 impl Executor {
@@ -165,6 +168,7 @@ impl Executor {
             step_limit: usize::MAX,
             reservation,
             unfed_clock: None,
+            settled: i64::MIN,
         };
         executor.reservation.try_resize(executor.state_bytes())?;
         Ok(executor)
@@ -274,12 +278,15 @@ impl Executor {
         (after.tables, more) =
             self.followed.next(&start.tables, (&inputs.tables, sequence), self.step_limit);
         let mut through = if more { 0 } else { sequence };
+        let mut unread = Vec::new();
         for (source, topic) in topics.iter().enumerate() {
             let next = schedule::peek(topic, &after.sources[source].offsets)?;
             after.look_ahead(&flow, source, topic, next.as_ref());
             through = through.min(next.as_ref().map_or(sequence, |next| next.commit - 1));
             more |= next.is_some();
+            unread.push(next.map(|next| next.write_time));
         }
+        after.follow_clock(&flow, &unread, (now, self.settled));
         self.unfed_clock = flow.clocks.iter().position(|clock| {
             let frontier = topics[clock.source].frontier();
             clock.delay.is_none()

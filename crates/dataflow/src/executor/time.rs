@@ -55,7 +55,7 @@ impl Dataflow {
 }
 
 impl Executor {
-    fn watermark(&self, column: Watermark) -> i64 {
+    pub(super) fn watermark(&self, column: Watermark) -> i64 {
         let base = match column.base {
             TimeBase::Clock(clock) => self.progress.clocks[clock].watermark(),
             TimeBase::Operator(operator) => self.states[operator].watermark(),
@@ -113,7 +113,22 @@ impl Executor {
             (Operator::Keyed(keyed), State::Keyed(state)) => state.next_wake(keyed),
             _ => None,
         });
-        wakes.min()
+        wakes.chain(self.next_drift()).min()
+    }
+
+    /// The first event time that an operator waits for.
+    pub(super) fn first_end(&self, operator: usize) -> Option<i64> {
+        match (&self.flow.operators[operator], &self.states[operator]) {
+            (Operator::Window(aggregation), State::Window(state)) => {
+                Some(aggregation.windows.end(state.first_open(aggregation)?))
+            }
+            (Operator::Keyed(keyed), State::Keyed(state))
+                if keyed.traits.timing == Timing::EventTime =>
+            {
+                state.first_timer().filter(|&time| time < LAST_MOMENT)
+            }
+            _ => None,
+        }
     }
 
     pub(super) fn frontier(&self, target: &Target) -> Frontier {
@@ -132,20 +147,7 @@ impl Executor {
     /// Describes open windows and stuck watermarks, as of the time `now`.
     pub fn time_status(&self, now: i64) -> TimeStatus {
         let clocks = || self.flow.clocks.iter().zip(&self.progress.clocks);
-        let operators = self.flow.operators.iter().zip(&self.states);
-        let first_end = operators
-            .filter_map(|pair| match pair {
-                (Operator::Window(aggregation), State::Window(state)) => {
-                    Some(aggregation.windows.end(state.first_open(aggregation)?))
-                }
-                (Operator::Keyed(keyed), State::Keyed(state))
-                    if keyed.traits.timing == Timing::EventTime =>
-                {
-                    state.first_timer().filter(|&time| time < LAST_MOMENT)
-                }
-                _ => None,
-            })
-            .min();
+        let first_end = (0..self.states.len()).filter_map(|index| self.first_end(index)).min();
         let partitions = clocks().flat_map(|(clock, progress)| {
             progress
                 .partitions

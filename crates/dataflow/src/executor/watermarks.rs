@@ -246,7 +246,7 @@ impl Progress {
 }
 
 impl ClockProgress {
-    fn raise_all(&mut self, to: i64) {
+    pub(super) fn raise_all(&mut self, to: i64) {
         self.partitions.iter_mut().for_each(|watermark| *watermark = to.max(*watermark));
     }
 }

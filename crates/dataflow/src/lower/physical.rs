@@ -84,6 +84,7 @@ impl Lowering<'_> {
                 delay: clock.delay,
                 column: clock.column.clone(),
                 options: clock.options,
+                is_write_time: clock.is_write_time,
                 peers: self.peers_of(index),
             });
         }

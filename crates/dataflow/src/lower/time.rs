@@ -25,6 +25,7 @@ pub(super) struct LogicalClock {
     pub delay: Option<i64>,
     pub column: Option<String>,
     pub options: TimeOptions,
+    pub is_write_time: bool,
 }
 
 /// What a timestamp is, up to a constant.
@@ -158,6 +159,15 @@ impl Lowering<'_> {
         {
             time = cast.expr.as_ref().clone();
         }
+        // Only an operator that waits for a write time has it follow the clock, so a query that
+        // just passes one on has no watermark to give for it, unless it declares one.
+        if let Origin::Source { read, .. } = &branch.origin
+            && let Some((Root::Source(root), _)) = self.trace(branch, stage, time.clone())?
+            && is_write_time(&root, branch)
+            && self.declared_watermark(read)?.is_none_or(|(declared, _)| declared != root)
+        {
+            return Ok(None);
+        }
         self.watermark(branch, stage, time, None)
     }
 
@@ -197,7 +207,8 @@ impl Lowering<'_> {
             return Ok(None);
         };
         let declared = self.declared_watermark(read)?.filter(|(declared, _)| *declared == time);
-        let delay = delay.or(declared.map(|(_, delay)| delay));
+        let is_write_time = is_write_time(&time, branch);
+        let delay = delay.or(declared.map(|(_, delay)| delay)).or(is_write_time.then_some(0));
         let schema = &branch.schemas[0];
         let column = column_index(&time, schema)
             .and_then(|index| read.decoding.schema().fields().get(index));
@@ -210,7 +221,8 @@ impl Lowering<'_> {
             .into_iter()
             .filter_map(|column| schema.maybe_index_of_column(column));
         self.sources[source].decodings[reader].1.extend(needed);
-        let clock = LogicalClock { source, reader, time, delay, column, options: read.time };
+        let clock =
+            LogicalClock { source, reader, time, delay, column, options: read.time, is_write_time };
         Ok(Some(intern(&mut self.clocks, clock, LogicalClock::eq)))
     }
 
@@ -249,6 +261,15 @@ impl Lowering<'_> {
              months and years are not fixed"
         )
     }
+}
+
+/// Whether `time`, over the columns of the branch's source, is the write time.
+fn is_write_time(time: &Expr, branch: &Branch) -> bool {
+    let Origin::Source { read, .. } = &branch.origin else { return false };
+    column_index(time, &branch.schemas[0])
+        .and_then(|index| index.checked_sub(read.decoding.schema().fields().len()))
+        .and_then(|index| read.decoding.metadata().nth(index))
+        .is_some_and(|column| column.fact == Fact::WriteTime)
 }
 
 /// Strips casts that keep the instant, and constant offsets, which it adds to `shift`.

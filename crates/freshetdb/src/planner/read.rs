@@ -55,22 +55,29 @@ const REFUSED: [(&str, &str); 6] = [
 pub(crate) struct TimeSettings {
     pub idle_timeout: Option<Duration>,
     pub max_clock_skew: Option<Duration>,
+    #[serde(default)]
+    pub idle_advance: Option<Duration>,
 }
 
 impl TimeSettings {
-    pub(crate) const KEYS: [&str; 2] = ["watermark_idle_timeout", "max_clock_skew"];
+    pub(crate) const KEYS: [&str; 3] =
+        ["watermark_idle_timeout", "max_clock_skew", "watermark_idle_advance"];
 
     pub(crate) fn take(options: &mut Options) -> Result<Self> {
-        let [idle_timeout, max_clock_skew] =
+        let [idle_timeout, max_clock_skew, idle_advance] =
             Self::KEYS.map(|key| options.take(key).map(|setting| setting.duration()).transpose());
-        Ok(Self { idle_timeout: idle_timeout?, max_clock_skew: max_clock_skew? })
+        Ok(Self {
+            idle_timeout: idle_timeout?,
+            max_clock_skew: max_clock_skew?,
+            idle_advance: idle_advance?,
+        })
     }
 
     /// The settings that are given, by key.
     pub(crate) fn given(self) -> impl Iterator<Item = (&'static str, Duration)> {
         Self::KEYS
             .into_iter()
-            .zip([self.idle_timeout, self.max_clock_skew])
+            .zip([self.idle_timeout, self.max_clock_skew, self.idle_advance])
             .filter_map(|(key, value)| Some((key, value?)))
     }
 
@@ -78,6 +85,7 @@ impl TimeSettings {
         Self {
             idle_timeout: self.idle_timeout.or(other.idle_timeout),
             max_clock_skew: self.max_clock_skew.or(other.max_clock_skew),
+            idle_advance: self.idle_advance.or(other.idle_advance),
         }
     }
 
@@ -86,6 +94,7 @@ impl TimeSettings {
         TimeOptions {
             idle_timeout: self.idle_timeout.unwrap_or(default.idle_timeout),
             max_clock_skew: self.max_clock_skew.unwrap_or(default.max_clock_skew),
+            idle_advance: self.idle_advance,
         }
     }
 }

@@ -51,6 +51,7 @@ impl Stepper {
         let shared = Arc::clone(engine);
         let step = engine.compute(move || {
             self.changes.iter_mut().for_each(watch::Receiver::mark_unchanged);
+            self.executor.settle(shared.clock.now(), |time| shared.store.settle(time));
             let inputs = shared.store.snapshot(&self.topics, &self.tables)?;
             let (started, workers) = (Instant::now(), shared.environment.scheduler.workers());
             self.executor.step_limit =

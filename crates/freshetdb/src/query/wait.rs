@@ -72,7 +72,9 @@ async fn catch_up(
                 },
             });
         }
-        let is_timely = live.next_wake.is_none_or(|time| time > now);
+        // What was due is no longer so if the clock has since gone back.
+        let is_timely =
+            live.next_wake.is_none_or(|time| time > now.min(session.engine.clock.now()));
         if live.status == Status::Running && live.through >= sequence && is_timely {
             return Ok(());
         }

@@ -206,14 +206,18 @@ pub(crate) fn watermark_text(spec: &TopicSpec) -> Option<&str> {
 
 /// The settings for idleness and clock skew that the topic was made with.
 pub(crate) fn time_settings(spec: &TopicSpec) -> Result<TimeSettings> {
-    let [idle_timeout, max_clock_skew] = TimeSettings::KEYS.map(|key| {
+    let [idle_timeout, max_clock_skew, idle_advance] = TimeSettings::KEYS.map(|key| {
         let text = spec
             .properties
             .get(key)
             .map(|text| ast::Expr::value(ast::Value::SingleQuotedString(text.clone())));
         text.as_ref().map(freshetdb_sql::duration).transpose()
     });
-    Ok(TimeSettings { idle_timeout: idle_timeout?, max_clock_skew: max_clock_skew? })
+    Ok(TimeSettings {
+        idle_timeout: idle_timeout?,
+        max_clock_skew: max_clock_skew?,
+        idle_advance: idle_advance?,
+    })
 }
 
 pub(crate) fn key_names(spec: &TopicSpec) -> Vec<&str> {
