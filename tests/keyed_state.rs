@@ -139,3 +139,20 @@ async fn a_large_table_is_followed_while_it_changes() {
     db.run_all(&["UPDATE t SET id = -id WHERE id % 100000 = 5", WAIT]).await;
     assert_eq!(db.run("SELECT * FROM v").await, db.run("SELECT count(*), sum(id) FROM t").await);
 }
+
+#[tokio::test]
+async fn a_join_that_outgrows_its_memory_stops_alone() {
+    let builder = Database::builder().with_memory_limit(4 << 20);
+    let db = TestDb::open(freshetdb::runtime::Storage::memory(), builder).await;
+    db.run_all(&[
+        "CREATE TOPIC e (k BIGINT)",
+        "CREATE MATERIALIZED VIEW v AS SELECT a.k FROM e a JOIN e b ON a.k = -b.k",
+        "CREATE MATERIALIZED VIEW small AS SELECT count(*) FROM e",
+        "INSERT INTO e SELECT value FROM range(50000)",
+    ])
+    .await;
+    let error = db.try_rows(WAIT).await.unwrap_err().to_string();
+    assert!(error.contains("is suspended") && error.contains("exhausted"), "{error}");
+    db.run("WAIT FOR STREAMING QUERY small").await;
+    assert_eq!(db.run("SELECT * FROM small").await, ["50000"]);
+}

@@ -9,6 +9,7 @@ use std::time::Duration;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchemaRef, internal_err, plan_err};
 use datafusion::error::Result;
+use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::utils::{find_aggregate_exprs, find_window_exprs};
 use datafusion::logical_expr::{
     Expr, ExprSchemable, Extension, LogicalPlan, UserDefinedLogicalNodeCore, expr_vec_fmt, ident,
@@ -125,7 +126,8 @@ impl UserDefinedLogicalNodeCore for SessionNode {
 }
 
 /// DataFusion's filter pushdown, stopped at sessions and patterns. A node can only name columns
-/// that hold a filter back, and one such as `random() < 0.1` has none.
+/// that hold a filter back, and one such as `random() < 0.1` has none. Such a filter also stays
+/// above an as-of join, whose input a subquery in it would make change.
 #[derive(Debug)]
 pub struct FiltersAboveSessions(pub Arc<dyn OptimizerRule + Send + Sync>);
 
@@ -143,14 +145,17 @@ impl OptimizerRule for FiltersAboveSessions {
         plan: LogicalPlan,
         config: &dyn OptimizerConfig,
     ) -> Result<Transformed<LogicalPlan>> {
-        let mut below = &plan;
+        let (mut below, mut has_bare_term) = (&plan, false);
         while let LogicalPlan::Filter(filter) = below {
+            has_bare_term |=
+                !split_conjunction(&filter.predicate).iter().all(|term| term.any_column_refs());
             below = &filter.input;
         }
         match below {
             LogicalPlan::Extension(Extension { node })
                 if node.as_any().is::<SessionNode>()
-                    || node.as_any().is::<super::PatternNode>() =>
+                    || node.as_any().is::<super::PatternNode>()
+                    || node.as_any().is::<super::AsOfNode>() && has_bare_term =>
             {
                 Ok(Transformed::no(plan))
             }
