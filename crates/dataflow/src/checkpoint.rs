@@ -15,10 +15,9 @@ use freshetdb_store::Store;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::operators::Aggregation;
-use crate::operators::aggregate::{AggregateState, Pane, Run, Shard};
-use crate::operators::keyed::Delta;
+use crate::operators::aggregate::Run;
 use crate::progress::{Progress, decode_versioned, encode_versioned};
+use crate::snapshot::{OperatorSnapshot, Part, Piece, unwritten};
 use crate::{OperatorId, Snapshot, ipc};
 
 /// Past this many objects, the smaller half is folded into the next checkpoint.
@@ -31,94 +30,6 @@ pub struct Checkpoint {
     pub object: u64,
     /// Every object that a restore reads.
     pub needs: BTreeSet<u64>,
-}
-
-/// The state of a window aggregate, or one ledger of a keyed operator.
-#[derive(Debug)]
-pub(crate) struct OperatorSnapshot {
-    pub id: OperatorId,
-    pub schema: SchemaRef,
-    pub watermark: i64,
-    pub shards: Vec<(Range<u16>, Vec<Part>)>,
-}
-
-/// A pane, or all that a shard has in a ledger.
-#[derive(Debug)]
-pub(crate) struct Part {
-    /// The pane's start, or the last number that the shard gave to a row.
-    pub start: i64,
-    pub merged: bool,
-    pub pieces: Vec<Piece>,
-}
-
-/// Rows that never change, and so are written once.
-#[derive(Debug)]
-pub(crate) enum Piece {
-    Run(Arc<Run>),
-    Delta(Arc<Delta>),
-}
-
-impl Piece {
-    fn id(&self) -> u64 {
-        match self {
-            Self::Run(run) => run.id,
-            Self::Delta(delta) => delta.id,
-        }
-    }
-
-    /// `None` if only a checkpoint has them.
-    fn rows(&self) -> Result<Option<RecordBatch>> {
-        match self {
-            Self::Run(run) => Ok(Some(run.rows.clone())),
-            Self::Delta(delta) => Ok(delta.to_batch()?),
-        }
-    }
-}
-
-impl Part {
-    pub(crate) fn runs(&self) -> Result<Vec<Arc<Run>>> {
-        let run = |piece: &Piece| match piece {
-            Piece::Run(run) => Ok(Arc::clone(run)),
-            Piece::Delta(_) => piece.rows()?.map(Run::new).ok_or_else(unwritten),
-        };
-        self.pieces.iter().map(run).collect()
-    }
-}
-
-fn unwritten() -> Error {
-    Error::IncompatibleState("a snapshot relies on a checkpoint that is not at hand".into())
-}
-
-impl OperatorSnapshot {
-    pub(crate) fn of(aggregation: &Aggregation, state: &AggregateState) -> Self {
-        let part = |(&start, pane): (&i64, &Pane)| Part {
-            start,
-            merged: pane.merged,
-            pieces: pane.runs.iter().cloned().map(Piece::Run).collect(),
-        };
-        let shards = state
-            .shards
-            .iter()
-            .map(|shard| (shard.key_groups.clone(), shard.panes.iter().map(part).collect()));
-        Self {
-            id: aggregation.id,
-            schema: Arc::clone(&aggregation.run_schema),
-            watermark: state.next_start,
-            shards: shards.collect(),
-        }
-    }
-
-    pub(crate) fn into_state(self) -> Result<AggregateState> {
-        let pane = |part: Part| Ok((part.start, Pane { runs: part.runs()?, merged: part.merged }));
-        let shards = self.shards.into_iter().map(|(key_groups, parts)| {
-            Ok(Shard::new(key_groups, parts.into_iter().map(pane).collect::<Result<_>>()?))
-        });
-        Ok(AggregateState { shards: shards.collect::<Result<_>>()?, next_start: self.watermark })
-    }
-
-    pub(crate) fn pieces(&self) -> impl Iterator<Item = &Piece> {
-        self.shards.iter().flat_map(|(_, parts)| parts).flat_map(|part| &part.pieces)
-    }
 }
 
 /// One object, read.

@@ -27,6 +27,7 @@ mod plan;
 mod progress;
 mod read;
 mod scheduler;
+mod snapshot;
 mod windows;
 
 pub use checkpoint::{Checkpoint, Checkpointer};

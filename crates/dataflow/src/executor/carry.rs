@@ -7,11 +7,11 @@ use freshetdb_store::TopicId;
 
 use super::Snapshot;
 use super::state::State;
-use crate::checkpoint::OperatorSnapshot;
 use crate::error::Result;
 use crate::operators::Aggregation;
 use crate::operators::aggregate::{AggregateState, Run, Shard};
 use crate::plan::{EventClock, Input, Operator};
+use crate::snapshot::OperatorSnapshot;
 use crate::{Dataflow, Progress};
 
 impl Snapshot {

@@ -30,9 +30,9 @@ use self::schedule::Morsel;
 use self::state::State;
 use self::tables::Tables;
 pub use self::time::TimeStatus;
-use crate::checkpoint::OperatorSnapshot;
 use crate::error::{Error, Result, guarded};
 use crate::operators::Cache;
+use crate::snapshot::OperatorSnapshot;
 
 use crate::progress::{MorselRecord, Progress, StepRecord, TableProgress};
 use crate::scheduler::Tasks;

@@ -1,11 +1,11 @@
 //! The state of one operator, of either kind.
 
-use crate::checkpoint::OperatorSnapshot;
 use crate::error::Result;
 use crate::operators::aggregate::AggregateState;
 use crate::operators::keyed::KeyedState;
 use crate::plan::Operator;
 use crate::scheduler::Tasks;
+use crate::snapshot::OperatorSnapshot;
 
 #[derive(Debug)]
 pub(super) enum State {

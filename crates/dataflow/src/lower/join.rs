@@ -16,8 +16,8 @@ use super::branch::{Branch, column, positional_schema, substitute};
 use super::changes::{column_behind, combinations};
 use super::keyed::{Columns, LogicalKeyed, Rows, Time, fields_of, listed};
 use super::time::peel;
-use crate::logical::AsOfNode;
-use crate::operators::keyed::{AsOfJoin, Lone, StreamJoin};
+
+use crate::operators::keyed::{Lone, StreamJoin};
 
 /// The terms of a condition, in the order in which they are tested. It sees through guards.
 pub(super) fn terms(condition: &Expr) -> Vec<&Expr> {
@@ -83,15 +83,15 @@ fn intervals(filter: &Expr, sides: &[Rows; 2], pair: &DFSchema) -> Vec<Interval>
 }
 
 /// The condition of a join.
-struct Condition {
-    keys: [Vec<Expr>; 2],
-    filter: Option<PhysicalExprRef>,
-    pair: DFSchemaRef,
-    label: String,
+pub(super) struct Condition {
+    pub keys: [Vec<Expr>; 2],
+    pub filter: Option<PhysicalExprRef>,
+    pub pair: DFSchemaRef,
+    pub label: String,
 }
 
 impl Lowering<'_> {
-    fn condition(
+    pub(super) fn condition(
         &self,
         sides: &[Rows; 2],
         on: &[(Expr, Expr)],
@@ -298,56 +298,6 @@ impl Lowering<'_> {
             [column].into_iter().chain(others).map(|column| vec![column]).collect()
         };
         unique.iter().flat_map(|key| combinations(key.iter().map(equals))).collect()
-    }
-
-    pub(super) fn as_of_join(&mut self, join: &AsOfNode, schema: &DFSchema) -> Result<Branch> {
-        let (times, mut sides) = ([&join.left_time, &join.right_time], Vec::new());
-        for (plan, time) in [&join.left, &join.right].into_iter().zip(times) {
-            let rows = self.rows(plan)?;
-            sides.push(self.require_time(&rows, time, "FOR SYSTEM_TIME AS OF")?);
-        }
-        let sides = [sides.remove(0), sides.remove(0)];
-        let Condition { keys, filter, pair, label } =
-            self.condition(&sides, &join.on, join.filter.as_ref())?;
-        let [left, right] = [0, 1].map(|side| {
-            let (key, value) = (&keys[side], &sides[side].columns());
-            self.port(
-                &sides[side],
-                Columns { time: Some(times[side]), key, value, lifetime: Some(0), order: &[] },
-            )
-        });
-        let ((left_port, left), (right_port, right)) = (left?, right?);
-        let kind = if join.keeps_unmatched { JoinType::Left } else { JoinType::Inner };
-        let label = format!("AsOfJoin: type={kind}, time={}, on=[{label}]", join.left_time);
-        let detail = listed(filter.as_slice());
-        let logic = AsOfJoin {
-            sides: [Arc::new(left), Arc::new(right)],
-            filter,
-            pair_schema: Arc::clone(pair.inner()),
-            keeps_unmatched: join.keeps_unmatched,
-        };
-        let mut keyed =
-            LogicalKeyed::new(label, logic, vec![left_port, right_port], fields_of(schema));
-        keyed.traits.is_unbounded = !join.on.is_empty();
-        let times = self.closing_times(&sides[0], &sides[0].columns(), Some(&join.left_time))?;
-        self.add(LogicalKeyed { detail, times, ..keyed })
-    }
-
-    /// [`timed`](Self::timed), for a clause that cannot do without.
-    pub(super) fn require_time(&mut self, rows: &Rows, time: &Expr, clause: &str) -> Result<Rows> {
-        if let Some(cause) = self.cause_of_change(&rows.branches) {
-            return plan_err!(
-                "{clause} needs rows that never change, and {cause} makes these change"
-            );
-        }
-        self.timed(rows, time, None)?.map_or_else(
-            || plan_err!(
-                "{clause} needs a watermark for its time, {}. Declare one for that very expression, as in \
-                 WATERMARK FOR t AS t - INTERVAL '5' SECOND in CREATE TOPIC",
-                peel(time.clone(), &rows.schema, &mut 0)
-            ),
-            Ok,
-        )
     }
 }
 

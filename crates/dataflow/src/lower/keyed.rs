@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::common::{DFSchema, DFSchemaRef};
+use datafusion::common::{DFSchema, DFSchemaRef, plan_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, SortExpr, lit};
 use datafusion::physical_expr::{PhysicalExprRef, create_physical_expr};
 
 use super::branch::{Branch, Origin, Stage, positional_schema};
-use super::time::Root;
+use super::time::{Root, peel};
 use super::{LogicalOperator, Lowering, intern};
 use crate::arrays::nullable;
 use crate::operators::keyed::{Codec, Emission, Layout, Logic, Timing, Traits};
@@ -271,6 +271,23 @@ impl Lowering<'_> {
             timed.watermarks.push(watermark);
         }
         Ok(Some(timed))
+    }
+
+    /// [`timed`](Self::timed), for a clause that cannot do without.
+    pub(super) fn require_time(&mut self, rows: &Rows, time: &Expr, clause: &str) -> Result<Rows> {
+        if let Some(cause) = self.cause_of_change(&rows.branches) {
+            return plan_err!(
+                "{clause} needs rows that never change, and {cause} makes these change"
+            );
+        }
+        self.timed(rows, time, None)?.map_or_else(
+            || plan_err!(
+                "{clause} needs a watermark for its time, {}. Declare one for that very expression, as in \
+                 WATERMARK FOR t AS t - INTERVAL '5' SECOND in CREATE TOPIC",
+                peel(time.clone(), &rows.schema, &mut 0)
+            ),
+            Ok,
+        )
     }
 
     /// When results that are grouped by `keys` are emitted. If a key is a window's bound, or

@@ -1,6 +1,7 @@
 //! Turns optimized logical plans into a [`Dataflow`], or refuses them by clause.
 
 mod aggregate;
+mod as_of;
 mod branch;
 mod changes;
 mod filter;

@@ -6,9 +6,9 @@ use datafusion::arrow::array::UInt32Array;
 
 use super::changes::gather;
 use super::{Cell, Change, Codec, Delta, Emitter, Entry, Keyed, Layout, Ledger, Timing, Turn};
-use crate::checkpoint::{OperatorSnapshot, Part, Piece};
 use crate::error::{Error, Result};
 use crate::scheduler::Tasks;
+use crate::snapshot::{OperatorSnapshot, Part, Piece};
 use crate::{Chunk, KEY_GROUPS, OperatorId, Parcel};
 
 /// Fixed, so that results come in the same order at any number of workers.
