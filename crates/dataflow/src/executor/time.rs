@@ -6,7 +6,7 @@ use super::Executor;
 use super::state::State;
 use crate::operators::keyed::{LAST_MOMENT, Timing};
 use crate::plan::{End, Operator, TimeBase, Watermark};
-use crate::windows::{shift_watermark, show_time};
+use crate::windows::{MILLISECOND, shift_watermark, show_time};
 use crate::{Dataflow, Target};
 
 /// What users need to know when results do not come.
@@ -22,6 +22,11 @@ impl Dataflow {
     /// The watermarks to commit for `target`, given those of the columns. A column has one only if
     /// every pipeline to the target gives it one.
     fn frontier(&self, target: &Target, watermark: impl Fn(Watermark) -> i64) -> Frontier {
+        // A column may be stored in milliseconds, and no time that is cut to those may be late.
+        let watermark = |column| match watermark(column) {
+            i64::MAX => i64::MAX,
+            time => time.saturating_sub(time.rem_euclid(MILLISECOND)),
+        };
         let mut feeders = self.pipelines.iter().filter_map(|pipeline| match &pipeline.end {
             End::Sink { index, watermarks } if self.sinks[*index] == *target => Some(watermarks),
             _ => None,
