@@ -43,6 +43,7 @@ pub struct Dataflow {
     pub(crate) changing_paths: u64,
     /// The tables from which a changing result deletes rows.
     pub(crate) changed_tables: Vec<TableId>,
+    pub(crate) changelogs: Vec<TopicId>,
     pub(crate) sinks: Vec<Target>,
     pub(crate) lookups: Vec<Lookup>,
     pub(crate) tables: Vec<TableInput>,
@@ -73,6 +74,11 @@ impl Dataflow {
     /// The tables from which it deletes rows, as its result changes.
     pub fn changed_tables(&self) -> &[TableId] {
         &self.changed_tables
+    }
+
+    /// The topics that it writes as changelogs, whose order matters.
+    pub fn changelogs(&self) -> &[TopicId] {
+        &self.changelogs
     }
 
     /// The operators that keep every key for ever, as `EXPLAIN` names them.

@@ -11,8 +11,8 @@ use datafusion::optimizer::{Analyzer, Optimizer};
 use datafusion::prelude::SessionConfig;
 use freshetdb_dataflow::Environment;
 use freshetdb_dataflow::logical::{
-    CheckOverflow, CompareDecimals, FiltersAboveSessions, FiniteAggregatesOnly, KeepGuards,
-    PlanGroupWindows, RewriteSubqueries, UseStepClock, window_markers,
+    CheckOverflow, CompareDecimals, CompareIntervals, FiltersAboveSessions, FiniteAggregatesOnly,
+    KeepGuards, PlanGroupWindows, RewriteSubqueries, UseStepClock, window_markers,
 };
 
 use crate::Result;
@@ -54,6 +54,7 @@ impl Extensions {
         analyzers.insert(0, Arc::new(PlanGroupWindows));
         analyzers.splice(1..1, [Arc::new(RewriteSubqueries) as _, Arc::new(CompareDecimals) as _]);
         analyzers.extend([
+            Arc::new(CompareIntervals) as _,
             Arc::new(CheckOverflow) as _,
             Arc::new(KeepGuards) as _,
             Arc::new(UseStepClock) as _,

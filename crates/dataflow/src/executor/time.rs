@@ -152,7 +152,16 @@ impl Executor {
     /// Describes open windows and stuck watermarks, as of the time `now`.
     pub fn time_status(&self, now: i64) -> TimeStatus {
         let clocks = || self.flow.clocks.iter().zip(&self.progress.clocks);
-        let first_end = (0..self.states.len()).filter_map(|index| self.first_end(index)).min();
+        let ends = (0..self.states.len()).filter_map(|index| {
+            Some((self.flow.operators[index].keyed().is_some(), self.first_end(index)?))
+        });
+        // A keyed operator's timer may be on any bound of a window, and may go off early.
+        let waiting = ends.min().map(|(is_keyed, end)| match is_keyed {
+            true => "rows wait for the watermark".to_owned(),
+            false => {
+                format!("rows wait in open windows, the first of which ends at {}", show_time(end))
+            }
+        });
         let partitions = clocks().flat_map(|(clock, progress)| {
             progress
                 .partitions
@@ -160,14 +169,18 @@ impl Executor {
                 .enumerate()
                 .map(|(partition, &watermark)| (watermark, clock.source, partition))
         });
-        let open_windows = first_end.zip(partitions.min()).map(|(end, (watermark, source, partition))| {
-            let stands = if watermark == i64::MIN { "has no watermark yet".to_owned() } else { format!("holds the watermark at {}", show_time(watermark)) };
-            format!(
-                "rows wait in open windows, the first of which ends at {}; partition {partition} of `{}` {stands}",
-                show_time(end),
-                self.flow.sources[source].name
-            )
-        });
+        let open_windows =
+            waiting.zip(partitions.min()).map(|(waiting, (watermark, source, partition))| {
+                let stands = if watermark == i64::MIN {
+                    "has no watermark yet".to_owned()
+                } else {
+                    format!("holds the watermark at {}", show_time(watermark))
+                };
+                format!(
+                    "{waiting}; partition {partition} of `{}` {stands}",
+                    self.flow.sources[source].name
+                )
+            });
         let skewed_rows = clocks().find_map(|(clock, progress)| {
             let skew = clock.options.max_clock_skew;
             let time = progress.skewed_time.filter(|&time| time > progress.watermark().max(now.saturating_add(skew.as_nanos() as i64)))?;

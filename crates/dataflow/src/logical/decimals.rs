@@ -8,12 +8,10 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
-use datafusion::logical_expr::{
-    Between, BinaryExpr, Case, Expr, ExprSchemable, LogicalPlan, cast, lit,
-};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, cast, lit};
 use datafusion::optimizer::AnalyzerRule;
 
-use super::rewrite_expressions;
+use super::{compared_operands, rewrite_expressions};
 
 /// A literal that is compared with a decimal becomes one. Against any other float, the decimal
 /// becomes a `DOUBLE`.
@@ -27,22 +25,7 @@ impl AnalyzerRule for CompareDecimals {
 
     fn analyze(&self, plan: LogicalPlan, _config: &ConfigOptions) -> Result<LogicalPlan> {
         rewrite_expressions(plan, |mut expr, schema| {
-            let operands: Vec<&mut Expr> = match &mut expr {
-                Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.supports_propagation() => {
-                    vec![left, right]
-                }
-                Expr::Between(Between { expr, low, high, .. }) => vec![expr, low, high],
-                Expr::InList(within) => {
-                    within.list.iter_mut().chain([within.expr.as_mut()]).collect()
-                }
-                Expr::Case(Case { expr: Some(value), when_then_expr, .. }) => when_then_expr
-                    .iter_mut()
-                    .map(|(when, _)| when.as_mut())
-                    .chain([value.as_mut()])
-                    .collect(),
-                _ => Vec::new(),
-            };
-            let changed = reconcile(operands, schema);
+            let changed = reconcile(compared_operands(&mut expr), schema);
             Ok(Transformed::new_transformed(expr, changed))
         })
     }

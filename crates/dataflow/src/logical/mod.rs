@@ -7,6 +7,7 @@ mod decimals;
 mod finite_only;
 mod group_window;
 mod guards;
+mod intervals;
 mod overflow;
 mod pattern_exec;
 mod pattern_node;
@@ -24,7 +25,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Between, BinaryExpr, Case, Expr, LogicalPlan};
 
 pub use as_of_exec::AsOfPlanner;
 pub(crate) use as_of_node::AsOfNode;
@@ -37,6 +38,8 @@ pub use group_window::{
 };
 pub(crate) use guards::guard_condition;
 pub use guards::{KeepGuards, guard_filters};
+pub use intervals::CompareIntervals;
+pub(crate) use intervals::measured_interval;
 pub use overflow::CheckOverflow;
 pub use pattern_exec::PatternPlanner;
 pub use pattern_node::Recognition;
@@ -80,4 +83,21 @@ fn map_named(
         Expr::GroupingSet(_) => expr.map_children(named),
         other => named(other),
     })
+}
+
+/// The values that `expr` compares with each other, if it compares any.
+fn compared_operands(expr: &mut Expr) -> Vec<&mut Expr> {
+    match expr {
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.supports_propagation() => {
+            vec![left, right]
+        }
+        Expr::Between(Between { expr, low, high, .. }) => vec![expr, low, high],
+        Expr::InList(within) => within.list.iter_mut().chain([within.expr.as_mut()]).collect(),
+        Expr::Case(Case { expr: Some(value), when_then_expr, .. }) => when_then_expr
+            .iter_mut()
+            .map(|(when, _)| when.as_mut())
+            .chain([value.as_mut()])
+            .collect(),
+        _ => Vec::new(),
+    }
 }

@@ -12,6 +12,9 @@ use crate::logical::{is_clock, is_reproducible};
 use crate::operators::JoinKind;
 use crate::operators::aggregate::Bound;
 
+pub(super) const CLOCK_USES: &str = "The clock is followed only where a whole term of WHERE compares a value with it, \
+     as in t > now() - INTERVAL '1' HOUR or t >= current_date, with no OR and no months";
+
 /// Keys multiply through joins and repeated columns, and only this many are followed.
 const MOST_KEYS: usize = 64;
 
@@ -118,8 +121,7 @@ impl Lowering<'_> {
         let stages = &branch.stages[..branch.stages.len() - free];
         match first_node(stages.iter().flat_map(Stage::exprs), is_clock)? {
             Some(_) => plan_err!(
-                "now() would have another value when a row is retracted, and {cause} makes these rows change; \
-                 use it only in WHERE, as in t > now() - INTERVAL '1' HOUR, or when you read the result"
+                "now() would have another value when a row is retracted, and {cause} makes these rows change. {CLOCK_USES}"
             ),
             None => Ok(()),
         }

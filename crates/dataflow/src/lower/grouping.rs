@@ -45,7 +45,11 @@ impl Lowering<'_> {
             _ => None,
         };
         let extreme = [("min", false), ("bool_and", false), ("max", true), ("bool_or", true)];
-        let extreme = extreme.into_iter().find(|(known, _)| *known == name);
+        // The row format puts a NULL inside a list or a struct elsewhere than the functions do.
+        let is_flat = params.args.first().is_some_and(|argument| {
+            argument.get_type(&rows.schema).is_ok_and(|found| !found.is_nested())
+        });
+        let extreme = extreme.into_iter().find(|(known, _)| is_flat && *known == name);
         let distinct = std::mem::take(&mut params.distinct) && extreme.is_none();
         let method = match (exact, extreme) {
             (Some(exact), _) if distinct => Method::Distinct(exact),

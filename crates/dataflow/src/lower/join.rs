@@ -7,35 +7,18 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, DFSchemaRef, JoinType, NullEquality, plan_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{
-    Aggregate, BinaryExpr, Expr, ExprSchemable, Join, LogicalPlan, Operator, ident, lit,
+    Aggregate, Expr, ExprSchemable, Join, LogicalPlan, Operator, ident,
 };
 use datafusion::physical_expr::PhysicalExprRef;
 
 use super::Lowering;
 use super::branch::{Branch, column, positional_schema, substitute};
 use super::changes::{column_behind, combinations};
+use super::conditions::{comparison, terms};
 use super::keyed::{Columns, LogicalKeyed, Rows, Time, fields_of, listed};
 use super::time::peel;
 
 use crate::operators::keyed::{Lone, StreamJoin};
-
-/// The terms of a condition, in the order in which they are tested. It sees through guards.
-pub(super) fn terms(condition: &Expr) -> Vec<&Expr> {
-    match condition {
-        Expr::BinaryExpr(BinaryExpr { left, op: Operator::And, right }) => {
-            [terms(left), terms(right)].concat()
-        }
-        Expr::Case(case)
-            if let [(when, then)] = &case.when_then_expr[..]
-                && case.expr.as_deref() == Some(&lit(true))
-                && case.else_expr.is_none() =>
-        {
-            [terms(when), terms(then)].concat()
-        }
-        Expr::Alias(alias) => terms(&alias.expr),
-        other => vec![other],
-    }
-}
 
 /// The times of the two sides, and the least and the most by which the right is after the left.
 struct Interval {
@@ -54,12 +37,12 @@ fn intervals(filter: &Expr, sides: &[Rows; 2], pair: &DFSchema) -> Vec<Interval>
     };
     let mut found: Vec<Interval> = Vec::new();
     for term in terms(filter) {
-        let Expr::BinaryExpr(BinaryExpr { left, op, right }) = term else { continue };
-        let (left, op, right) = match op.swap() {
-            Some(swapped) if is_of(right, &sides[0]) => (right, swapped, left),
-            _ => (left, *op, right),
+        let Some((left, op, right, by)) = comparison(term) else { continue };
+        let (left, op, right, mut theirs) = match op.swap() {
+            Some(swapped) if is_of(right, &sides[0]) => (right, swapped, left, -by),
+            _ => (left, op, right, by),
         };
-        let (mut ours, mut theirs) = (0, 0);
+        let mut ours = 0;
         let times =
             [peel(Expr::clone(left), pair, &mut ours), peel(Expr::clone(right), pair, &mut theirs)];
         let Some(by) = ours.checked_sub(theirs).filter(|by| by.unsigned_abs() < 1 << 62) else {

@@ -4,6 +4,7 @@ mod aggregate;
 mod as_of;
 mod branch;
 mod changes;
+mod conditions;
 mod filter;
 mod grouping;
 mod grouping_sets;
@@ -102,6 +103,7 @@ struct Lowering<'a> {
     operators: Vec<LogicalOperator>,
     sinks: Vec<LogicalSink>,
     changed_tables: Vec<TableId>,
+    changelogs: Vec<freshetdb_store::TopicId>,
     /// Whether the statement at hand says `EMIT CHANGES`.
     emits_early: bool,
     /// See [`Output::follows_clock`].
@@ -174,6 +176,7 @@ impl<'a> Lowering<'a> {
             operators: Vec::new(),
             sinks: Vec::new(),
             changed_tables: Vec::new(),
+            changelogs: Vec::new(),
             emits_early: false,
             follows_clock: false,
             follows_tables: false,
@@ -195,7 +198,7 @@ impl<'a> Lowering<'a> {
         if let Some(joined) = subquery::with_subqueries_joined(plan, &mut self.subqueries)? {
             return self.branches(&joined);
         }
-        plan.apply_expressions(|expr| expr.apply(refuse_subquery))?;
+        self.check_expressions(plan)?;
         match plan {
             LogicalPlan::TableScan(scan) => Ok(vec![self.scan(scan)?]),
             LogicalPlan::EmptyRelation(empty) if !empty.produce_one_row => Ok(Vec::new()),
@@ -222,11 +225,24 @@ impl<'a> Lowering<'a> {
             }
             LogicalPlan::Limit(limit) => self.limit(limit),
             LogicalPlan::Sort(_) => self.sorted(plan, 0, None),
+            LogicalPlan::Subquery(_) => plan_err!(
+                "this LATERAL subquery cannot run on a stream; write a JOIN, with QUALIFY row_number() OVER (...) <= n for its first rows"
+            ),
             LogicalPlan::RecursiveQuery(_) => plan_err!(
                 "WITH RECURSIVE cannot run on a stream; store its result in a table, and join that"
             ),
             other => plan_err!("{} cannot run on a stream", other.display()),
         }
+    }
+
+    fn check_expressions(&self, plan: &LogicalPlan) -> Result<()> {
+        let checked = plan.apply_expressions(|expr| {
+            if self.follows_clock && !matches!(plan, LogicalPlan::Filter(_)) {
+                filter::refuse_clock(expr)?;
+            }
+            expr.apply(refuse_subquery)
+        });
+        checked.map(drop)
     }
 
     fn extension(
@@ -273,7 +289,7 @@ impl<'a> Lowering<'a> {
 
     /// Takes the `branches` of its input through a projection or an alias.
     fn row_by_row(&self, plan: &LogicalPlan, mut branches: Vec<Branch>) -> Result<Vec<Branch>> {
-        plan.apply_expressions(|expr| expr.apply(refuse_subquery))?;
+        self.check_expressions(plan)?;
         for branch in branches.iter_mut().filter(|_| matches!(plan, LogicalPlan::Projection(_))) {
             branch.push(branch.row_by_row(plan)?, plan.schema().as_arrow())?;
         }

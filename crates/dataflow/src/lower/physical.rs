@@ -126,7 +126,11 @@ impl Lowering<'_> {
                         .layouts()
                         .first()
                         .is_some_and(|layout| layout.key.width() > 0);
-                    let ttl = state_ttl.filter(|_| logical.traits.is_unbounded && has_keys);
+                    // A row that had been forgotten could not be taken back.
+                    let feeds =
+                        logical.ports.iter().flat_map(|port| &port.0).map(|(branch, _)| branch);
+                    let may_forget = has_keys && self.cause_of_change(feeds).is_none();
+                    let ttl = state_ttl.filter(|_| logical.traits.is_unbounded && may_forget);
                     Operator::Keyed(Keyed {
                         id,
                         label: logical.label.clone(),
@@ -171,6 +175,7 @@ impl Lowering<'_> {
             followed,
             changing_paths,
             changed_tables: self.changed_tables,
+            changelogs: self.changelogs,
             sinks,
             lookups: compiler.lookups,
             tables: compiler.tables,

@@ -84,6 +84,7 @@ impl Lowering<'_> {
             }
         }
         if is_changelog {
+            self.changelogs.extend(target.id());
             schema = envelope(&rows.schema)?;
             for branch in &mut rows.branches {
                 let millis =
@@ -212,7 +213,8 @@ fn refuse_key<T>(
     unique: Option<&Vec<usize>>,
 ) -> Result<T> {
     let Target::Table { name, .. } = target else { return refuse(target, cause) };
-    let advice = unique.filter(|key| !key.is_empty()).map_or(String::new(), |key| {
+    let hint = "a cast that loses detail, or a computed column, no longer tells rows apart; ";
+    let advice = unique.filter(|key| !key.is_empty()).map_or(hint.to_owned(), |key| {
         let names: Vec<_> = key.iter().map(|&column| schema.field(column).name()).collect();
         format!("PRIMARY KEY ({}) would do; ", listed(&names))
     });

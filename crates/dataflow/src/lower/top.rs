@@ -12,7 +12,7 @@ use datafusion::logical_expr::{
 use super::Lowering;
 use super::branch::{Branch, column_index};
 use super::changes::column_behind;
-use super::join::terms;
+use super::conditions::terms;
 use super::keyed::{Columns, LogicalKeyed, Rows, listed};
 use super::over::window_functions;
 use crate::operators::keyed::{Rank, Top};

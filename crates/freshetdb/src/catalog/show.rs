@@ -61,7 +61,7 @@ pub(crate) fn show_objects(access: &Access, kind: Option<ObjectKind>) -> Result<
     }
     let mut objects = objects(access.engine)?;
     objects.retain(|(name, _)| access.may_describe(Space::Object, name));
-    objects.retain(|(_, found)| kind.is_none_or(|kind| kind.to_string() == *found));
+    objects.retain(|(_, found)| kind.is_none_or(|kind| found.ends_with(&kind.to_string())));
     objects.sort();
     Columns::of(&objects)
         .text("name", |(name, _)| name.clone())

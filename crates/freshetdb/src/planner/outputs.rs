@@ -5,7 +5,11 @@ use std::time::Duration;
 
 use datafusion::common::tree_node::Transformed;
 use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{LogicalPlan, TableScan};
+use datafusion::functions_window::expr_fn::row_number;
+use datafusion::logical_expr::{
+    Distinct, DistinctOn, ExprFunctionExt, LogicalPlan, LogicalPlanBuilder, TableScan, WindowFrame,
+    ident, lit,
+};
 use freshetdb_dataflow::logical::{StreamTable, guard_filters, is_stream, stream_tables};
 use freshetdb_dataflow::{Changes, Dataflow, Output, Settings, Target, lower, result_keys};
 use freshetdb_sql::sqlparser::ast::Spanned;
@@ -26,6 +30,34 @@ pub(super) fn follow_tables(plan: LogicalPlan) -> Result<LogicalPlan> {
         other => Ok(Transformed::no(other)),
     })?;
     Ok(followed.data)
+}
+
+/// `DISTINCT ON ... ORDER BY` as a top-1, without the sort of its result that DataFusion would add.
+fn first_rows_by_rank(node: LogicalPlan) -> datafusion::error::Result<Transformed<LogicalPlan>> {
+    const RANK: &str = "__rank";
+    let LogicalPlan::Distinct(Distinct::On(DistinctOn {
+        on_expr,
+        select_expr,
+        sort_expr: Some(order),
+        input,
+        schema,
+    })) = node
+    else {
+        return Ok(Transformed::no(node));
+    };
+    let order = order.into_iter().filter(|key| !on_expr.contains(&key.expr)).collect();
+    let rank = row_number()
+        .partition_by(on_expr)
+        .order_by(order)
+        .window_frame(WindowFrame::new(None))
+        .build()?;
+    let first = LogicalPlanBuilder::from(input)
+        .window([rank.alias(RANK)])?
+        .filter(ident(RANK).eq(lit(1_u64)))?;
+    let columns = select_expr.into_iter().zip(schema.iter());
+    let columns = columns
+        .map(|(expr, (table, field))| expr.unalias().alias_qualified(table.cloned(), field.name()));
+    Ok(Transformed::yes(first.project(columns)?.build()?))
 }
 
 /// The query of a materialized view.
@@ -58,6 +90,7 @@ impl Planner<'_> {
             let message = "each INSERT of a streaming query, and a materialized view, must read a topic or a table";
             return Err(Error::sql(message, span));
         }
+        let plan = plan.transform_up_with_subqueries(first_rows_by_rank)?.data;
         let output = Output {
             plan: guard_filters(self.state.optimize(&plan)?)?,
             follows_clock: matches!(changes, Changes::Changelog | Changes::Numbered(_)),

@@ -225,6 +225,14 @@ pub(crate) async fn reset(
         }
     }
     let flow = record.plan(engine)?;
+    if !truncates && !flow.changed_tables().is_empty() {
+        return Err(Error::sql(
+            format!(
+                "the result of `{name}` changes, and nothing would take back the rows that it has written; add TRUNCATE OUTPUTS"
+            ),
+            name.span,
+        ));
+    }
     switch(session, name, query, record, Position::Reset { flow, truncates }).await
 }
 

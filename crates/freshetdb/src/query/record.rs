@@ -49,6 +49,9 @@ pub(crate) struct QueryRecord {
     /// The tables that it looks up or follows.
     #[serde(default)]
     pub tables: Vec<TableId>,
+    /// The topics that it writes as changelogs.
+    #[serde(default)]
+    pub changelogs: Vec<TopicId>,
     /// The topics and tables that it writes.
     pub outputs: Vec<u64>,
     #[serde(default)]

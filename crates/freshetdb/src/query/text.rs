@@ -49,15 +49,16 @@ pub(super) fn adopt(
     record.settings = Settings::of(engine, &session.state());
     (record.uses, record.inputs, record.widths) = (planner.uses, planner.inputs, planner.widths);
     (record.tables, record.outputs) = (flow.tables(), flow.outputs());
+    record.changelogs = flow.changelogs().to_vec();
 }
 
 /// What its author should know of how the state of `flow` grows.
 pub(super) fn state_notice(record: &QueryRecord, flow: &Dataflow) -> Option<String> {
     let (name, unbounded) = (&record.name, flow.unbounded_operators());
     let advice = if record.options.state_ttl.is_some() {
-        "STATE_TTL does not apply, as there are no keys"
+        "STATE_TTL does not apply without keys, nor to input that changes"
     } else {
-        "STATE_TTL forgets keys that have been idle"
+        "STATE_TTL forgets idle keys of input that never changes"
     };
     match unbounded.is_empty() {
         false => Some(format!(

@@ -24,7 +24,13 @@ pub(crate) fn define_view(
     plan: &LogicalPlan,
     keys: Option<Vec<Vec<usize>>>,
 ) -> Result<TableSpec> {
-    let fields = plain_fields(plan, name.span)?;
+    let mut fields = plain_fields(plan, name.span)?;
+    // No declaration has to name a view's types, so a difference of times can stay what it is.
+    for (field, planned) in fields.iter_mut().zip(plan.schema().fields()) {
+        if let DataType::Duration(_) = planned.data_type() {
+            field.set_data_type(planned.data_type().clone());
+        }
+    }
     let is_fit = |key: &&Vec<usize>| {
         !key.is_empty() && key.iter().all(|&column| !fields[column].data_type().is_nested())
     };

@@ -136,6 +136,16 @@ pub(crate) async fn alter(
     }
     set_options(&mut spec, &mut set)?;
     set.finish("ALTER TOPIC", &ALTERABLE)?;
+    let is_changelog =
+        || engine.queries.all().iter().any(|query| query.record().changelogs.contains(&topic.id()));
+    if spec.partitions > 1 && is_changelog() {
+        return Err(Error::sql(
+            format!(
+                "a query writes `{name}` as a changelog, which needs one partition to stay in order"
+            ),
+            name.span,
+        ));
+    }
     let (mut commit, hold) = (
         Commit::default(),
         consumers::change(engine, &session.state(), topic.id(), &mut spec, consumers)?,

@@ -49,7 +49,7 @@ pub(crate) use self::measures::{Call, Measures, Method};
 pub(crate) use self::ordered::{History, InOrder, OrderedOver};
 pub(crate) use self::over::{Over, OverFunctions, Reach};
 pub(crate) use self::pattern::Recognizer;
-pub(crate) use self::present::Present;
+pub(crate) use self::present::{Bound, Moment, Present};
 pub(crate) use self::publish::{Form, Publish};
 pub(crate) use self::session::SessionRows;
 pub(crate) use self::session_aggregate::SessionAggregate;

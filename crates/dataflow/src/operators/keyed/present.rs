@@ -6,11 +6,15 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Int64Array};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::cast::as_boolean_array;
 use datafusion::error::Result as Computed;
+use datafusion::physical_expr::PhysicalExprRef;
 
 use super::layout::times_of;
 use super::{Cell, Emitter, Encoded, Entry, Layout, Ledger, Logic, Net, Turn};
 use crate::Chunk;
+use crate::arrays::{batch_of, evaluate};
 use crate::error::Result;
 
 #[derive(Debug)]
@@ -18,19 +22,59 @@ pub(crate) struct Present {
     /// A chunk has a value for each of `bounds`.
     pub input: Layout,
     pub stored: Arc<Layout>,
-    /// Whether the value, plus these nanoseconds, is the first moment at which a row passes, or
-    /// else the first at which it no longer does.
-    pub bounds: Vec<(bool, i64)>,
+    pub bounds: Vec<Bound>,
+}
+
+/// The first moment at which a row passes, or else the first at which it no longer does.
+#[derive(Debug)]
+pub(crate) struct Bound {
+    pub is_start: bool,
+    pub moment: Moment,
+}
+
+/// How a [`Bound`] follows from a row's value.
+#[derive(Debug)]
+pub(crate) enum Moment {
+    /// It is these nanoseconds after it.
+    After(i64),
+    /// It is where this test, of the value and a time, changes its answer, as it does only once.
+    Searched(PhysicalExprRef, SchemaRef),
+}
+
+impl Bound {
+    /// From 1970 to 2189. No clock is outside it, and there is room to add to its ends.
+    const CLOCK_RANGE: (i64, i64) = (0, 3 << 61);
+
+    fn moments(&self, values: &ArrayRef) -> Computed<Int64Array> {
+        let (test, schema) = match &self.moment {
+            Moment::After(shift) => {
+                return Ok(times_of(values)?.unary(|time| time.saturating_add(*shift)));
+            }
+            Moment::Searched(test, schema) => (test, schema),
+        };
+        let mut ranges = vec![Self::CLOCK_RANGE; values.len()];
+        for _ in 0..i64::BITS - 1 {
+            let middles = ranges.iter().map(|(from, to)| from.midpoint(*to));
+            let columns = vec![Arc::clone(values), Arc::new(Int64Array::from_iter_values(middles))];
+            let passes = evaluate(test, &batch_of(schema, columns, values.len())?)?;
+            for ((from, to), passes) in ranges.iter_mut().zip(as_boolean_array(&passes)?.values()) {
+                let middle = from.midpoint(*to);
+                if passes == self.is_start { *to = middle } else { *from = (middle + 1).min(*to) }
+            }
+        }
+        let moment = |(_, to): (i64, i64)| if to == Self::CLOCK_RANGE.1 { i64::MAX } else { to };
+        Ok(Int64Array::new(ranges.into_iter().map(moment).collect(), values.logical_nulls()))
+    }
 }
 
 impl Present {
     /// When each row comes and when it goes. One with a NULL bound has gone before it comes.
     fn spans(&self, values: &[ArrayRef], rows: usize) -> Computed<(Vec<i64>, Vec<i64>)> {
         let (mut starts, mut ends) = (vec![i64::MIN; rows], vec![i64::MAX; rows]);
-        for (values, &(is_start, shift)) in values.iter().zip(&self.bounds) {
-            for (row, time) in times_of(values)?.iter().enumerate() {
-                match time.map(|time| time.saturating_add(shift)) {
-                    Some(time) if is_start => starts[row] = starts[row].max(time),
+        for (values, bound) in values.iter().zip(&self.bounds) {
+            for (row, time) in bound.moments(values)?.iter().enumerate() {
+                match time {
+                    Some(time) if bound.is_start => starts[row] = starts[row].max(time),
                     time => ends[row] = ends[row].min(time.unwrap_or(i64::MIN)),
                 }
             }
