@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
+use crate::planner::ForgetPaddedConstants;
 use datafusion::catalog::TableProvider;
 use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 use datafusion::optimizer::{Analyzer, Optimizer};
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::SessionConfig;
 use freshetdb_dataflow::Environment;
 use freshetdb_dataflow::logical::{
     CheckOverflow, CompareDecimals, CompareIntervals, FiltersAboveSessions, FiniteAggregatesOnly,
-    KeepGuards, PlanGroupWindows, RewriteSubqueries, UseStepClock, window_markers,
+    KeepGuards, PlanGroupWindows, RewriteSubqueries, SlideBooleans, UseStepClock, window_markers,
 };
 
 use crate::Result;
@@ -55,6 +57,7 @@ impl Extensions {
         analyzers.splice(1..1, [Arc::new(RewriteSubqueries) as _, Arc::new(CompareDecimals) as _]);
         analyzers.extend([
             Arc::new(CompareIntervals) as _,
+            Arc::new(SlideBooleans) as _,
             Arc::new(CheckOverflow) as _,
             Arc::new(KeepGuards) as _,
             Arc::new(UseStepClock) as _,
@@ -71,6 +74,12 @@ impl Extensions {
             *rule = Arc::new(FiltersAboveSessions(Arc::clone(rule)));
         }
 
+        let mut physical = PhysicalOptimizer::new().rules;
+        // These find a column by its name, and so may test another that has the same. Logical
+        // plans have had their filters pushed down already.
+        physical.retain(|rule| !rule.name().starts_with("FilterPushdown"));
+        let joins_chosen = physical.iter().position(|rule| rule.name() == "join_selection");
+        physical.insert(joins_chosen.map_or(0, |at| at + 1), Arc::new(ForgetPaddedConstants));
         let mut builder = SessionStateBuilder::new()
             .with_config(config)
             .with_runtime_env(
@@ -80,7 +89,8 @@ impl Extensions {
             )
             .with_default_features()
             .with_analyzer_rules(analyzers)
-            .with_optimizer_rules(optimizers);
+            .with_optimizer_rules(optimizers)
+            .with_physical_optimizer_rules(physical);
         builder.expr_planners().get_or_insert_default().insert(0, Arc::new(DateArithmetic));
         builder.expr_planners().get_or_insert_default().insert(0, Arc::new(TypedOperations));
         let mut state = builder.build();

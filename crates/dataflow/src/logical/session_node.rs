@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::TreeNode as _;
 use datafusion::common::{DFSchemaRef, internal_err, plan_err};
 use datafusion::error::Result;
-use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::utils::{find_aggregate_exprs, find_window_exprs};
 use datafusion::logical_expr::{
     Expr, ExprSchemable, Extension, LogicalPlan, UserDefinedLogicalNodeCore, expr_vec_fmt, ident,
@@ -126,8 +126,8 @@ impl UserDefinedLogicalNodeCore for SessionNode {
 }
 
 /// DataFusion's filter pushdown, stopped at sessions and patterns. A node can only name columns
-/// that hold a filter back, and one such as `random() < 0.1` has none. Such a filter also stays
-/// above an as-of join, whose input a subquery in it would make change.
+/// that hold a filter back, and one such as `random() < 0.1` has none. A filter with a subquery also
+/// stays above an as-of join, whose input it would make change.
 #[derive(Debug)]
 pub struct FiltersAboveSessions(pub Arc<dyn OptimizerRule + Send + Sync>);
 
@@ -145,17 +145,17 @@ impl OptimizerRule for FiltersAboveSessions {
         plan: LogicalPlan,
         config: &dyn OptimizerConfig,
     ) -> Result<Transformed<LogicalPlan>> {
-        let (mut below, mut has_bare_term) = (&plan, false);
+        let (mut below, mut has_subquery) = (&plan, false);
         while let LogicalPlan::Filter(filter) = below {
-            has_bare_term |=
-                !split_conjunction(&filter.predicate).iter().all(|term| term.any_column_refs());
+            has_subquery |=
+                filter.predicate.exists(|part| Ok(matches!(part, Expr::ScalarSubquery(_))))?;
             below = &filter.input;
         }
         match below {
             LogicalPlan::Extension(Extension { node })
                 if node.as_any().is::<SessionNode>()
                     || node.as_any().is::<super::PatternNode>()
-                    || node.as_any().is::<super::AsOfNode>() && has_bare_term =>
+                    || node.as_any().is::<super::AsOfNode>() && has_subquery =>
             {
                 Ok(Transformed::no(plan))
             }

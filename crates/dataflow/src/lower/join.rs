@@ -183,7 +183,11 @@ impl Lowering<'_> {
                     rows,
                     &value,
                     time,
-                    Time { family: side, shift: -wait.max(0) },
+                    Time {
+                        family: side,
+                        shift: -wait.max(0),
+                        is_padded: lone[1 - side] == Lone::Unmatched,
+                    },
                 )?);
             }
             ports.push(port);

@@ -66,6 +66,14 @@ pub(super) struct Port(pub Vec<(Branch, Option<Watermark>)>);
 pub(super) struct Time {
     pub family: usize,
     pub shift: i64,
+    /// Whether an outer join may have made it NULL.
+    pub is_padded: bool,
+}
+
+impl Time {
+    pub(super) const fn new(family: usize, shift: i64) -> Self {
+        Self { family, shift, is_padded: false }
+    }
 }
 
 #[derive(Debug)]
@@ -212,6 +220,13 @@ impl Lowering<'_> {
         rows.branches.iter().map(trace).collect()
     }
 
+    /// See [`Time::is_padded`].
+    pub(super) fn is_padded(&self, rows: &Rows, time: &Expr) -> Result<bool> {
+        Ok(self.roots(rows, time)?.into_iter().flatten().any(|(root, _)| {
+   matches!(root, Root::Keyed(operator, family) if self.operators[operator].keyed().is_some_and(|keyed| keyed.times.iter().flatten().any(|time| time.family == family && time.is_padded)))
+ }))
+    }
+
     /// By how much `expr` is after `time`, if that is the same in every row.
     pub(super) fn distance(&self, rows: &Rows, expr: &Expr, time: &Expr) -> Result<Option<i64>> {
         let Some((ours, theirs)) = self.roots(rows, expr)?.zip(self.roots(rows, time)?) else {
@@ -247,7 +262,9 @@ impl Lowering<'_> {
         time: &Expr,
         of_time: Time,
     ) -> Result<Vec<Option<Time>>> {
-        let shifted = |by: i64| Time { shift: of_time.shift.saturating_add(by), ..of_time };
+        let is_padded = of_time.is_padded || self.is_padded(rows, time)?;
+        let shifted =
+            |by: i64| Time { shift: of_time.shift.saturating_add(by), is_padded, ..of_time };
         exprs.iter().map(|expr| Ok(self.distance(rows, expr, time)?.map(shifted))).collect()
     }
 
@@ -323,9 +340,7 @@ impl Lowering<'_> {
         exprs: &[Expr],
         closing: Option<&Expr>,
     ) -> Result<Vec<Option<Time>>> {
-        closing.map_or(Ok(Vec::new()), |key| {
-            self.times(rows, exprs, key, Time { family: 0, shift: 0 })
-        })
+        closing.map_or(Ok(Vec::new()), |key| self.times(rows, exprs, key, Time::new(0, 0)))
     }
 }
 

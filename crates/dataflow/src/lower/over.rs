@@ -147,6 +147,7 @@ impl Lowering<'_> {
             Some(first)
                 if first.asc
                     && !self.emits_early
+                    && !self.is_padded(rows, &first.expr)?
                     && ways(functions, &first.expr.get_type(&rows.schema)?).is_some() =>
             {
                 self.timed(rows, &first.expr, None)

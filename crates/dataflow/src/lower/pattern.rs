@@ -95,7 +95,7 @@ impl Lowering<'_> {
     ) -> Result<Vec<Option<Time>>> {
         let time_of = |(family, value)| match Read::in_expr(value) {
             Some((Read { back: 0, .. }, column)) => {
-                let of_time = Time { family, shift: -within };
+                let of_time = Time::new(family, -within);
                 Ok(self.times(rows, std::slice::from_ref(column), time, of_time)?[0])
             }
             _ => Ok(None),

@@ -17,7 +17,7 @@ use crate::operators::keyed::{
 };
 
 /// Sessions end in the order of time. They start in no order.
-const END: Option<Time> = Some(Time { family: 0, shift: 0 });
+const END: Option<Time> = Some(Time::new(0, 0));
 
 fn label(session: &SessionNode) -> String {
     let gap = Duration::from_nanos(session.gap as u64);
