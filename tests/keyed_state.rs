@@ -152,7 +152,7 @@ async fn a_join_that_outgrows_its_memory_stops_alone() {
     ])
     .await;
     let error = db.try_rows(WAIT).await.unwrap_err().to_string();
-    assert!(error.contains("is suspended") && error.contains("exhausted"), "{error}");
+    assert!(error.contains("is suspended") && error.contains("memory pool"), "{error}");
     db.run("WAIT FOR STREAMING QUERY small").await;
     assert_eq!(db.run("SELECT * FROM small").await, ["50000"]);
 }

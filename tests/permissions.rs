@@ -45,7 +45,6 @@ const OBJECTS: &[&str] = &[
     "CREATE RESOURCE POOL p WITH (QUEUE_SIZE = 5)",
     "CREATE RESOURCE POOL CLASSIFIER c WITH (RESOURCE_POOL = 'default', MEMBER_NAME = 'bob')",
     "CREATE STREAMING QUERY q AS INSERT INTO o SELECT n FROM e",
-    "CREATE MATERIALIZED VIEW m WITH (RUN = FALSE) AS SELECT k FROM t",
 ];
 
 /// Each kind of statement, and the rights that it needs. `@` is a temporary directory.
@@ -165,6 +164,13 @@ async fn every_statement_against_every_right() {
         sets.extend(ALL.iter().map(|right| vec![*right]).chain(needs.iter().map(all_but)));
         sets.push(needs.to_vec());
 
+        let populated = async || {
+            let (db, ann) = populated().await;
+            if sql.contains("VIEW m") {
+                db.run("CREATE MATERIALIZED VIEW m AS SELECT k FROM t").await;
+            }
+            (db, ann)
+        };
         let (mut db, mut ann) = populated().await;
         db.run_all(&[
             &format!("GRANT FULL ON {EVERYWHERE} TO ann"),

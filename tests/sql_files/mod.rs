@@ -44,7 +44,7 @@ impl Connection {
         if let Some(select) = sql.strip_prefix("STREAM") {
             let rows = self.db.try_rows(select).await?;
             if !self.restarts {
-                stream_case::check(&self.db, &self.history, select).await?;
+                Box::pin(stream_case::check(&self.db, &self.history, select)).await?;
             }
             return Ok(Some(rows));
         }
@@ -54,7 +54,7 @@ impl Connection {
             let mut rows = self.db.try_rows(&at_rest).await?;
             rows.sort();
             if !self.restarts {
-                stream_case::check_view(&rows, &self.history, select).await?;
+                Box::pin(stream_case::check_view(&rows, &self.history, select)).await?;
             }
             return Ok(Some(rows));
         }

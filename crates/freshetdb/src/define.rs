@@ -61,7 +61,7 @@ pub(crate) async fn define(session: Session, statement: Statement) -> Result<&'s
                 options,
                 select: query,
             };
-            started.extend(query::materialized::create(session, &name, view).await?);
+            started.extend(Box::pin(query::materialized::create(session, &name, view)).await?);
             "CREATE MATERIALIZED VIEW"
         }
         Statement::DropMaterializedView { name, if_exists } => {

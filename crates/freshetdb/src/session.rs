@@ -85,7 +85,8 @@ impl Session {
         let (statement, access) = (dialect::parse(self, sql)?, self.access()?);
         access.authorize(&statement)?;
         if !self.engine.pools.are_in_use() {
-            return self.run(statement).await;
+            // Boxed, or every caller's stack would need room for the largest statement.
+            return Box::pin(self.run(statement)).await;
         }
         // A statement's query takes its slot when it runs, and `COPY FROM` has none.
         let pool = self.engine.pools.classify(&access)?;
