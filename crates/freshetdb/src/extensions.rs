@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::planner::ForgetPaddedConstants;
+use crate::planner::ForgetFalseOrders;
 use datafusion::catalog::TableProvider;
 use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
@@ -13,7 +13,7 @@ use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::SessionConfig;
 use freshetdb_dataflow::Environment;
 use freshetdb_dataflow::logical::{
-    CheckOverflow, CompareDecimals, CompareIntervals, FiltersAboveSessions, FiniteAggregatesOnly,
+    CheckOverflow, CompareDecimals, CompareIntervals, FiniteAggregatesOnly, HoldFilters,
     KeepGuards, PlanGroupWindows, RewriteSubqueries, SlideBooleans, UseStepClock, window_markers,
 };
 
@@ -71,7 +71,7 @@ impl Extensions {
             *rule = Arc::new(FiniteAggregatesOnly(Arc::clone(rule)));
         }
         for rule in optimizers.iter_mut().filter(|rule| rule.name() == "push_down_filter") {
-            *rule = Arc::new(FiltersAboveSessions(Arc::clone(rule)));
+            *rule = Arc::new(HoldFilters(Arc::clone(rule)));
         }
 
         let mut physical = PhysicalOptimizer::new().rules;
@@ -79,7 +79,7 @@ impl Extensions {
         // plans have had their filters pushed down already.
         physical.retain(|rule| !rule.name().starts_with("FilterPushdown"));
         let joins_chosen = physical.iter().position(|rule| rule.name() == "join_selection");
-        physical.insert(joins_chosen.map_or(0, |at| at + 1), Arc::new(ForgetPaddedConstants));
+        physical.insert(joins_chosen.map_or(0, |at| at + 1), Arc::new(ForgetFalseOrders));
         let mut builder = SessionStateBuilder::new()
             .with_config(config)
             .with_runtime_env(

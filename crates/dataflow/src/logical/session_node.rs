@@ -6,15 +6,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use datafusion::common::tree_node::Transformed;
-use datafusion::common::tree_node::TreeNode as _;
 use datafusion::common::{DFSchemaRef, internal_err, plan_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::{find_aggregate_exprs, find_window_exprs};
 use datafusion::logical_expr::{
     Expr, ExprSchemable, Extension, LogicalPlan, UserDefinedLogicalNodeCore, expr_vec_fmt, ident,
 };
-use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 use super::window_node::{needed_columns, plus_nanos, window_type, with_bounds, with_times};
 use crate::windows::{MILLISECOND, length};
@@ -122,44 +119,5 @@ impl UserDefinedLogicalNodeCore for SessionNode {
 
     fn necessary_children_exprs(&self, output_columns: &[usize]) -> Option<Vec<Vec<usize>>> {
         Some(vec![needed_columns(self.input.schema(), output_columns, &self.expressions())])
-    }
-}
-
-/// DataFusion's filter pushdown, stopped at sessions and patterns. A node can only name columns
-/// that hold a filter back, and one such as `random() < 0.1` has none. A filter with a subquery also
-/// stays above an as-of join, whose input it would make change.
-#[derive(Debug)]
-pub struct FiltersAboveSessions(pub Arc<dyn OptimizerRule + Send + Sync>);
-
-impl OptimizerRule for FiltersAboveSessions {
-    fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        self.0.apply_order()
-    }
-
-    fn rewrite(
-        &self,
-        plan: LogicalPlan,
-        config: &dyn OptimizerConfig,
-    ) -> Result<Transformed<LogicalPlan>> {
-        let (mut below, mut has_subquery) = (&plan, false);
-        while let LogicalPlan::Filter(filter) = below {
-            has_subquery |=
-                filter.predicate.exists(|part| Ok(matches!(part, Expr::ScalarSubquery(_))))?;
-            below = &filter.input;
-        }
-        match below {
-            LogicalPlan::Extension(Extension { node })
-                if node.as_any().is::<SessionNode>()
-                    || node.as_any().is::<super::PatternNode>()
-                    || node.as_any().is::<super::AsOfNode>() && has_subquery =>
-            {
-                Ok(Transformed::no(plan))
-            }
-            _ => self.0.rewrite(plan, config),
-        }
     }
 }

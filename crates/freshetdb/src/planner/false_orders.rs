@@ -1,5 +1,5 @@
-//! Keeps DataFusion from taking a column of an outer join for a constant because it is one on the
-//! side that gets padded. It would then leave out a sort, or a grouping's order, by that column.
+//! Keeps DataFusion from leaving out a sort on false grounds. It takes a constant for one even on
+//! the side that an outer join pads, and a `count` over a sliding frame for one that only rises.
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,14 +9,16 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::window::SlidingAggregateWindowExpr;
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExprRef};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 
 /// It runs once the sides of joins are chosen, and before sorts are placed.
 #[derive(Debug)]
-pub(crate) struct ForgetPaddedConstants;
+pub(crate) struct ForgetFalseOrders;
 
 fn join_type(plan: &dyn ExecutionPlan) -> Option<JoinType> {
     (plan.downcast_ref::<HashJoinExec>().map(|join| *join.join_type()))
@@ -24,9 +26,19 @@ fn join_type(plan: &dyn ExecutionPlan) -> Option<JoinType> {
         .or_else(|| plan.downcast_ref::<SortMergeJoinExec>().map(SortMergeJoinExec::join_type))
 }
 
-impl PhysicalOptimizerRule for ForgetPaddedConstants {
+fn slides(plan: &dyn ExecutionPlan) -> bool {
+    let functions =
+        (plan.downcast_ref::<BoundedWindowAggExec>().map(BoundedWindowAggExec::window_expr))
+            .or_else(|| plan.downcast_ref::<WindowAggExec>().map(WindowAggExec::window_expr));
+    functions
+        .into_iter()
+        .flatten()
+        .any(|function| function.as_any().is::<SlidingAggregateWindowExpr>())
+}
+
+impl PhysicalOptimizerRule for ForgetFalseOrders {
     fn name(&self) -> &str {
-        "forget_padded_constants"
+        "forget_false_orders"
     }
 
     fn schema_check(&self) -> bool {
@@ -39,6 +51,9 @@ impl PhysicalOptimizerRule for ForgetPaddedConstants {
         _config: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let hidden = plan.transform_up(|node| {
+            if slides(node.as_ref()) {
+                return Ok(Transformed::yes(OpaqueExec::over(node)));
+            }
             let mut is_padded = match join_type(node.as_ref()) {
                 Some(JoinType::Left) => [false, true],
                 Some(JoinType::Right) => [true, false],
@@ -50,7 +65,7 @@ impl PhysicalOptimizerRule for ForgetPaddedConstants {
                 let has_constants =
                     !side.properties().equivalence_properties().constants().is_empty();
                 Ok(match is_padded.next() == Some(true) && has_constants {
-                    true => Transformed::yes(PaddedExec::over(side)),
+                    true => Transformed::yes(OpaqueExec::over(side)),
                     false => Transformed::no(side),
                 })
             })
@@ -61,12 +76,12 @@ impl PhysicalOptimizerRule for ForgetPaddedConstants {
 
 /// The rows of its input, with nothing said about their values.
 #[derive(Debug)]
-struct PaddedExec {
+struct OpaqueExec {
     input: Arc<dyn ExecutionPlan>,
     properties: Arc<PlanProperties>,
 }
 
-impl PaddedExec {
+impl OpaqueExec {
     fn over(input: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
         let unknown = EquivalenceProperties::new(input.schema());
         let properties =
@@ -75,19 +90,23 @@ impl PaddedExec {
     }
 }
 
-impl DisplayAs for PaddedExec {
+impl DisplayAs for OpaqueExec {
     fn fmt_as(&self, _format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(self.name())
     }
 }
 
-impl ExecutionPlan for PaddedExec {
+impl ExecutionPlan for OpaqueExec {
     fn name(&self) -> &str {
-        "PaddedExec"
+        "OpaqueExec"
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
         &self.properties
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false]
     }
 
     fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
