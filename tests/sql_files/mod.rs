@@ -153,6 +153,7 @@ sql_files!(
     dml,
     expressions,
     identifiers,
+    intervals,
     json,
     lifecycle,
     message_formats,

@@ -6,18 +6,19 @@ use std::sync::Arc;
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{
-    DataType, Decimal128Type, IntervalMonthDayNanoType, IntervalUnit,
+    DataType, Decimal128Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit,
 };
 use datafusion::common::DFSchema;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::Transformed;
 use datafusion::error::Result;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ExprSchemable, LogicalPlan, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
-    Signature, Volatility,
+    AggregateUDF, ColumnarValue, Expr, ExprSchemable, LogicalPlan, ScalarFunctionArgs, ScalarUDF,
+    ScalarUDFImpl, Signature, Volatility, WindowFunctionDefinition,
 };
 use datafusion::optimizer::AnalyzerRule;
 
+use super::interval_extremes::extreme_by_length;
 use super::{compared_operands, rewrite_expressions};
 
 const DAY: i128 = 86_400_000_000_000;
@@ -34,7 +35,22 @@ impl AnalyzerRule for CompareIntervals {
 
     fn analyze(&self, plan: LogicalPlan, _config: &ConfigOptions) -> Result<LogicalPlan> {
         let plan = rewrite_expressions(plan, |mut expr, schema| {
-            let changed = measure(compared_operands(&mut expr), schema);
+            let changed = match &mut expr {
+                Expr::AggregateFunction(call) => {
+                    measure_extreme(&mut call.func, &call.params.args, schema)
+                }
+                Expr::WindowFunction(call) => {
+                    let extreme = match &mut call.fun {
+                        WindowFunctionDefinition::AggregateUDF(function) => {
+                            measure_extreme(function, &call.params.args, schema)
+                        }
+                        WindowFunctionDefinition::WindowUDF(_) => false,
+                    };
+                    let order = call.params.order_by.iter_mut().map(|key| &mut key.expr);
+                    measure(call.params.partition_by.iter_mut().chain(order), schema) || extreme
+                }
+                other => measure(compared_operands(other), schema),
+            };
             Ok(Transformed::new_transformed(expr, changed))
         })?;
         let sorted = plan.transform_up_with_subqueries(|mut node| {
@@ -48,6 +64,19 @@ impl AnalyzerRule for CompareIntervals {
         })?;
         Ok(sorted.data)
     }
+}
+
+/// Makes a `min` or `max` of intervals go by length. Returns whether it was one.
+fn measure_extreme(function: &mut Arc<AggregateUDF>, args: &[Expr], schema: &DFSchema) -> bool {
+    let interval = DataType::Interval(IntervalUnit::MonthDayNano);
+    matches!(args, [value] if value.get_type(schema).is_ok_and(|found| found == interval))
+        && extreme_by_length(function.name()).map(|extreme| *function = extreme).is_some()
+}
+
+/// The length of an interval.
+pub(super) fn nanoseconds(interval: IntervalMonthDayNano) -> i128 {
+    (i128::from(interval.months) * 30 + i128::from(interval.days)) * DAY
+        + i128::from(interval.nanoseconds)
 }
 
 /// Replaces each operand that is an interval with its length. Returns whether there was one.
@@ -89,10 +118,7 @@ impl ScalarUDFImpl for Length {
         let intervals = cast(&intervals, &DataType::Interval(IntervalUnit::MonthDayNano))?;
         let lengths = intervals
             .as_primitive::<IntervalMonthDayNanoType>()
-            .unary::<_, Decimal128Type>(|interval| {
-                (i128::from(interval.months) * 30 + i128::from(interval.days)) * DAY
-                    + i128::from(interval.nanoseconds)
-            });
+            .unary::<_, Decimal128Type>(nanoseconds);
         Ok(ColumnarValue::Array(Arc::new(lengths.with_data_type(LENGTH))))
     }
 }

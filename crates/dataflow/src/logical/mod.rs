@@ -8,6 +8,7 @@ mod finite_only;
 mod group_window;
 mod guards;
 mod hold_filters;
+mod interval_extremes;
 mod intervals;
 mod overflow;
 mod pattern_exec;
